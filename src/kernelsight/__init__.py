@@ -1,0 +1,38 @@
+"""Vehicle detection on a CPU, built on multiple kernel learning."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line starts without Numba or scikit-learn.
+_MODULE_OF = {
+    "AerialDetector": "aerial.detector",
+    "AerialModel": "aerial.model",
+    "CascadeClassifier": "learning.cascade",
+    "Detections": "detections",
+    "Frame": "frame",
+    "FrameResult": "detections",
+    "GMKLClassifier": "learning.gmkl",
+    "GentleBoostClassifier": "learning.boosting",
+    "HOG": "features.hog",
+    "Haar": "features.haar",
+    "InputError": "errors",
+    "InputWarning": "errors",
+    "evaluate": "analysis.evaluation",
+    "read_boxes": "io.boxes",
+    "read_frames": "io.frames",
+    "train_aerial": "aerial.training",
+    "write_run": "io.results",
+}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

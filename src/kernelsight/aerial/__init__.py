@@ -1,0 +1,1 @@
+"""Vehicles seen from above: registration, background, candidates and confirmation."""

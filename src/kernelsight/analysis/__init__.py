@@ -1,0 +1,1 @@
+"""What follows detection, for both kinds of footage."""

@@ -1,0 +1,117 @@
+"""Boxes as columns, for one frame or a whole recording."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+WORKING_POINT = 0.5
+UNKNOWN = -1
+
+_COLUMNS = ("xyxy", "frame", "confidence", "class_id", "tracker_id", "moving", "angle")
+
+
+class Detections:
+    """Detected or labelled boxes. A scalar given for a column applies to every box.
+
+    Attributes
+    ----------
+    xyxy : (n, 4) left, top, right and bottom edges in source pixels. Pixel 0 spans 0 to 1.
+    frame : (n,) frame index.
+    confidence : (n,) score in 0..1.
+    class_id : (n,) position in `class_names`.
+    tracker_id : (n,) track, or -1 where unknown.
+    moving : (n,) 1 or 0, or -1 where unknown.
+    angle : (n,) degrees clockwise from +x, or NaN where unknown.
+    """
+
+    def __init__(
+        self,
+        xyxy: ArrayLike = (),
+        *,
+        frame: ArrayLike = 0,
+        confidence: ArrayLike = 1.0,
+        class_id: ArrayLike = 0,
+        class_names: Sequence[str] = ("vehicle",),
+        tracker_id: ArrayLike = UNKNOWN,
+        moving: ArrayLike = UNKNOWN,
+        angle: ArrayLike = np.nan,
+    ) -> None:
+        self.xyxy = np.asarray(xyxy, dtype=np.float64).reshape(-1, 4)
+        count = len(self.xyxy)
+        self.frame = np.full(count, frame, dtype=np.int64)
+        self.confidence = np.full(count, confidence, dtype=np.float64)
+        self.class_id = np.full(count, class_id, dtype=np.int64)
+        self.class_names = tuple(class_names)
+        self.tracker_id = np.full(count, tracker_id, dtype=np.int64)
+        self.moving = np.full(count, moving, dtype=np.int8)
+        self.angle = np.full(count, angle, dtype=np.float64)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
+        if not parts:
+            return cls()
+        names = list(dict.fromkeys(name for part in parts for name in part.class_names))
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        columns["class_id"] = np.concatenate(
+            [np.array([names.index(name) for name in part.class_names], int)[part.class_id] for part in parts]
+        )
+        return cls(**columns, class_names=names)
+
+    def columns(self) -> dict[str, Any]:
+        """The constructor's arguments, which are also the saved state."""
+        return {name: getattr(self, name) for name in _COLUMNS} | {"class_names": list(self.class_names)}
+
+    def replace(self, **columns: Any) -> "Detections":
+        return Detections(**self.columns() | columns)
+
+    @property
+    def label(self) -> np.ndarray:
+        return np.array(self.class_names, dtype=str)[self.class_id]
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
+
+    @property
+    def size(self) -> np.ndarray:
+        """(n, 2) width and height."""
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, rows: Any) -> "Detections":
+        return self.replace(**{name: getattr(self, name)[rows] for name in _COLUMNS})
+
+    def __repr__(self) -> str:
+        return f"<Detections: {len(self)} boxes of {', '.join(self.class_names)}>"
+
+
+@dataclass(frozen=True)
+class FrameResult:
+    """All that a detector has to say about one frame.
+
+    Attributes
+    ----------
+    transform : (3, 3) homography from this frame's pixels to frame 0's, or None where unknown.
+    size : width and height, or None if the frame could not be read.
+    problem : why the frame was left out, naming the file and the fix; None if it was searched.
+    """
+
+    index: int
+    time: float | None
+    detections: Detections
+    transform: np.ndarray | None = None
+    size: tuple[int, int] | None = None
+    problem: str | None = None
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of `xyxy` boxes, broadcast over all but the last axis."""
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    shared = np.maximum(sides, 0).prod(-1)
+    areas = (first[..., 2:] - first[..., :2]).prod(-1) + (second[..., 2:] - second[..., :2]).prod(-1)
+    return shared / np.maximum(areas - shared, 1e-12)

@@ -1,0 +1,1 @@
+"""Image descriptors: arrays to arrays."""

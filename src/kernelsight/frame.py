@@ -1,0 +1,64 @@
+"""One picture of a recording, whose pixels are read on demand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+
+class Window(NamedTuple):
+    """A rectangle of whole pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame's place in its recording, and a way to get its pixels.
+
+    Attributes
+    ----------
+    index : position in the recording, from 0.
+    time : seconds since the recording began, or None where that is unknown.
+    name : what messages call it: a file name, or a file name and a frame number.
+    load : takes a window (None for all) and `grey`, and returns 8-bit pixels: (height, width), or
+        (height, width, 3) in RGB order. It may return grey or colour whatever `grey` asks for.
+    """
+
+    index: int
+    time: float | None
+    name: str
+    load: Callable[[Window | None, bool], np.ndarray]
+
+    @classmethod
+    def from_array(
+        cls, pixels: np.ndarray, index: int, time: float | None = None, name: str | None = None
+    ) -> "Frame":
+        """Wrap 8-bit pixels of shape (height, width) or, in RGB order, (height, width, 3)."""
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+            raise ValueError(
+                "A frame is a uint8 array of shape (height, width) or (height, width, 3); "
+                f"got {pixels.dtype} of shape {pixels.shape}."
+            )
+        return cls(index, time, name or f"frame {index}", lambda window, _: crop(pixels, window))
+
+    def read(self, window: Window | None = None, *, grey: bool = False) -> np.ndarray:
+        """Return uint8 pixels: (height, width) if `grey`, else (height, width, 3) in RGB order.
+
+        Raises `InputError` if the frame cannot be decoded.
+        """
+        pixels = self.load(window, grey)
+        if grey == (pixels.ndim == 2):
+            return np.ascontiguousarray(pixels)
+        return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB)
+
+
+def crop(pixels: np.ndarray, window: Window | None) -> np.ndarray:
+    if window is None:
+        return pixels
+    return pixels[window.y : window.y + window.height, window.x : window.x + window.width]

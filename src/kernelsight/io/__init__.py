@@ -1,0 +1,1 @@
+"""Frames, labels, model files and results."""
