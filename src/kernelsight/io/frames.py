@@ -1,0 +1,104 @@
+"""Videos, folders of frames and single images, played as one recording."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from natsort import natsorted, ns
+
+from kernelsight.errors import InputError
+from kernelsight.frame import Frame
+from kernelsight.io.images import IMAGE_SUFFIXES, ImageSequence
+from kernelsight.io.video import VIDEO_SUFFIXES, Video
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Lazy frames that can be played any number of times. `read_frames` makes one."""
+
+    inputs: tuple[str, ...]
+    sources: Sequence[ImageSequence | Video]
+    given_fps: float | None
+
+    @property
+    def frame_count(self) -> int | None:
+        """The number of frames that the files declare, or None if one of them does not say."""
+        counts = [source.frame_count for source in self.sources]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def fps(self) -> float | None:
+        """The nominal frame rate, or None for images without one."""
+        return self.given_fps or self.sources[0].fps
+
+    def __iter__(self) -> Iterator[Frame]:
+        index = 0
+        start: float | None = 0.0
+        for source in self.sources:
+            end = start
+            for frame in source:
+                time = None
+                if self.given_fps:
+                    time = index / self.given_fps
+                elif start is not None and frame.time is not None and source.fps:
+                    time = start + frame.time
+                    end = time + 1 / source.fps
+                yield replace(frame, index=index, time=time)
+                index += 1
+            start = end if source.fps else None
+
+
+def read_frames(*inputs: str | Path, fps: float | None = None) -> Recording:
+    """Play videos, folders of frames and images, in the order given, as one recording.
+
+    Times come from a video's timestamps; images have none. `fps` sets the times of all frames instead.
+
+    A missing path, an empty folder or a file that is no video raises `InputError` here. A frame that
+    cannot be decoded raises it from its own `read`, and a cut video ends with such a frame.
+    """
+    if not inputs:
+        raise InputError("There is no input. Give a video, an image or a folder of frames.")
+    if fps is not None and not 0 < fps < math.inf:
+        raise InputError(f"The frame rate is {fps}. Give a number above 0, such as --fps 25.")
+    files = [file for path in inputs for file in _files_of(Path(path))]
+    sources: list[ImageSequence | Video] = []
+    for are_images, paths in groupby(files, _is_image):
+        sources += [ImageSequence(list(paths))] if are_images else map(Video, paths)
+    return Recording(tuple(map(str, inputs)), sources, fps)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """What a folder holds, but for hidden files, in natural order (2 before 10)."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{folder} cannot be listed ({error.strerror}). Check the path.") from error
+    return natsorted(paths, key=lambda path: path.stem, alg=ns.IGNORECASE)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _files_of(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the path of a video, an image or a folder of frames.")
+    if not path.is_dir():
+        return [path]
+    entries = list_folder(path)
+    folders = [entry for entry in entries if entry.is_dir()]
+    images = [entry for entry in entries if _is_image(entry) and not entry.is_dir()]
+    videos = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()]
+    if len(images) > len(videos):  # up to one image a video is a thumbnail
+        return images
+    if len(videos) > 1:
+        raise InputError(
+            f"{path} holds {len(videos)} videos. Name the one that you want, such as {videos[0]}, "
+            "or name several in playing order."
+        )
+    if not videos:
+        fix = f"one of its folders, such as {folders[0]}" if folders else "a folder that does"
+        raise InputError(f"{path} holds no video and no frames ({' '.join(IMAGE_SUFFIXES)}). Give {fix}.")
+    return videos

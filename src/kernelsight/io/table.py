@@ -1,0 +1,137 @@
+"""CSV tables as people and spreadsheets save them."""
+
+import re
+from collections.abc import Sequence
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kernelsight.errors import InputError
+
+MAX_TABLE_BYTES = 2**30
+_HEADER_WITHIN_LINES = 50
+_FORMULA = r"'*[=+\-@\t\r]"
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+
+
+def escape_formula(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run. `Table.text` takes it off."""
+    return f"'{text}" if re.match(_FORMULA, text) else text
+
+
+class Table:
+    """Cells under lower-case column names. Errors name the file and the row as a spreadsheet numbers it."""
+
+    def __init__(self, path: Path, required: Sequence[str], numeric: Sequence[str]) -> None:
+        self.path = path
+        self.cells = _read_cells(path, required)
+        self._has_decimal_comma = self._find_decimal_comma([name for name in numeric if name in self.cells])
+
+    def text(self, column: str) -> pd.Series:
+        if column not in self.cells:
+            return pd.Series("", index=self.cells.index, dtype=str)
+        return self.cells[column].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+
+    def numbers(self, column: str, default: float | None = None) -> np.ndarray:
+        """Finite numbers. A missing column or a blank cell gives `default`, if there is one."""
+        if column not in self.cells:
+            return np.full(len(self.cells), default, dtype=float)
+        text = self.cells[column]
+        if self._has_decimal_comma:
+            grouped = text.str.fullmatch(_grouped(r"\.", ","))
+            self.require(column, grouped | ~text.str.contains(".", regex=False), "Use one decimal mark")
+            text = text.str.replace(".", "", regex=False).str.replace(",", ".", regex=False)
+        elif self._has_decimal_comma is not None:
+            text = text.str.replace(",", "", regex=False)
+        values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, copy=True)
+        valid = np.isfinite(values)
+        if default is not None:
+            values[~valid] = default
+            valid[~valid] = text[~valid].str.lower().isin(_BLANKS)
+        self.require(column, valid, "Write a plain number, such as 12.5")
+        return values
+
+    def require(self, column: str, valid: np.ndarray | pd.Series, fix: str) -> None:
+        if not valid.all():
+            first = np.argmin(valid)
+            cell = self.cells[column].iloc[first]
+            found = repr(cell[:40]) if cell else "empty"
+            raise InputError(f"{self.path}, row {self.cells.index[first]}: {column} is {found}. {fix}.")
+
+    def _find_decimal_comma(self, columns: Sequence[str]) -> bool | None:
+        """Whether the commas in numbers mark decimals or thousands; None if there are no commas."""
+        cells = self.cells[columns]
+        commas = {name: cells[name].str.contains(",", regex=False) for name in columns}
+        commas = {name: rows for name, rows in commas.items() if rows.any()}
+        if not commas:
+            return None
+        if not all(
+            cells[name][rows].str.fullmatch(_grouped(",", r"\.")).all() for name, rows in commas.items()
+        ):
+            return True
+        if not any(cells[name].str.contains(".", regex=False).any() for name in columns):
+            name, rows = next(iter(commas.items()))
+            self.require(name, ~rows, "That comma may mark decimals or thousands: use a decimal point")
+        return False
+
+
+def _grouped(thousands: str, decimal: str) -> str:
+    return rf"[-+]?[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+(?:{decimal}\d*)?"
+
+
+def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it by frame.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}). Give a CSV file's path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+    lines = text.split("\n", _HEADER_WITHIN_LINES)
+    above, separator, names = _find_header(path, lines[:_HEADER_WITHIN_LINES], required)
+    try:
+        cells = pd.read_csv(
+            StringIO("\n" * above + "\n".join(lines[above:])),
+            sep=separator,
+            names=range(len(names) + 1),  # one more, for rows that end with a separator
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        cause = str(error).split("error: ")[-1].strip()
+        raise InputError(f"{path}: {cause}. Put cells that hold {separator!r} in double quotes.") from error
+    cells = cells.apply(lambda column: column.str.strip())
+    cells.index += 1
+    header, cells = cells.iloc[above], cells.iloc[above + 1 :]
+    if (spilled := cells[len(names)] != "").any():
+        raise InputError(
+            f"{path}, row {spilled.idxmax()} has more cells than the header. "
+            f"Put cells that hold {separator!r} in double quotes."
+        )
+    # Joined files repeat their header.
+    cells = cells[(cells != "").any(axis=1) & (cells != header).any(axis=1)]
+    cells = cells.set_axis([*header.str.lower().str.replace(r"[\s-]+", "_", regex=True)], axis=1)
+    cells = cells.drop(columns="")
+    if len(twice := cells.columns[cells.columns.duplicated()]):
+        raise InputError(f"{path} has two columns named {twice[0]}. Remove or rename one.")
+    return cells
+
+
+def _find_header(path: Path, lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number of lines above the header, the separator and the header's cells."""
+    missing = list(required)
+    for above, line in enumerate(lines):
+        for separator in ",;\t|":
+            names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+            missing = min(missing, [name for name in required if name not in names], key=len)
+            if not missing:
+                return above, separator, names
+    raise InputError(
+        f"{path} has no column named {', '.join(missing)}. Start it with the header {','.join(required)}."
+    )
