@@ -1,0 +1,212 @@
+"""The sliding window of registered frames from which each background is made."""
+
+from dataclasses import asdict, dataclass, replace
+
+import cv2
+import numpy as np
+
+from kernelsight.aerial.background import MIN_NEIGHBOURS, Scene, build_scene
+from kernelsight.aerial.registration import register
+from kernelsight.errors import InputError
+from kernelsight.frame import Frame
+from kernelsight.state import State
+
+REACH = 4
+KEY_SECONDS = 0.33
+WORKING_LENGTH = 20.0
+MIN_SIDE_PX = 32
+
+
+@dataclass(frozen=True)
+class View:
+    """A frame in grey at the working scale, or the reason why there is none.
+
+    `placement` maps its pixels onto the first view of its shot: a run of frames that register.
+    `clock` counts key frame intervals: one a frame, or fewer where frames come fast.
+    """
+
+    index: int
+    time: float | None
+    name: str
+    size: tuple[int, int] | None = None
+    image: np.ndarray | None = None
+    problem: str | None = None
+    placement: np.ndarray | None = None
+    clock: float = 0.0
+
+    @property
+    def to_source(self) -> np.ndarray:
+        """From working pixels (centres at whole numbers) to source pixels (edges at whole numbers)."""
+        assert self.size is not None and self.image is not None
+        x, y = np.divide(self.size, self.image.shape[::-1])
+        return np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """All that the result for one frame depends on. `transform` leads to frame 0, in source pixels."""
+
+    view: View
+    neighbours: tuple[View, ...] = ()
+    transform: np.ndarray | None = None
+
+    def scene(self, vehicle_length: float) -> Scene:
+        view = self.view
+        assert view.image is not None and view.placement is not None
+        onto_view = np.linalg.inv(view.placement)
+        return build_scene(
+            view.image,
+            [other.image for other in self.neighbours if other.image is not None],
+            [onto_view @ other.placement for other in self.neighbours],
+            [other.clock - view.clock for other in self.neighbours],
+            vehicle_length / view.to_source[0, 0],
+        )
+
+
+def load_view(frame: Frame, vehicle_length: float) -> View:
+    """Read a frame, and shrink it until a car is `WORKING_LENGTH` long: the patches hold no more."""
+    view = View(frame.index, frame.time, frame.name)
+    try:
+        image = frame.read(grey=True)
+    except InputError as error:
+        return replace(view, problem=str(error))
+    height, width = image.shape
+    scale = min(1.0, WORKING_LENGTH / vehicle_length)
+    if min(width, height) * scale < MIN_SIDE_PX:
+        return replace(
+            view,
+            problem=f"{frame.name} is only {width}x{height} px, too small to search for vehicles "
+            f"{vehicle_length:g} px long. Give larger frames, or check --vehicle-length.",
+        )
+    image = cv2.resize(image, (round(width * scale), round(height * scale)), interpolation=cv2.INTER_AREA)
+    return replace(view, size=(width, height), image=image)
+
+
+def is_next_key(time: float | None, key_time: float | None) -> bool:
+    """Vehicles barely move between frames of fast video, so only some frames enter a background."""
+    return time is None or key_time is None or abs(time - key_time) >= KEY_SECONDS
+
+
+class SlidingWindow:
+    """Takes views in order, and gives each back in order once its neighbours have arrived.
+
+    A view that does not register with the last key frame is held as a stray. If the next one registers
+    with the key frame, the stray was a bad frame; if it registers with the stray, a new shot has begun.
+    """
+
+    def __init__(self) -> None:
+        self._keys: list[View] = []
+        self._waiting: list[View] = []
+        self._strays: list[View] = []
+        self._anchored = True
+
+    def push(self, view: View) -> list[Neighbourhood]:
+        if view.problem:
+            (self._strays or self._waiting).append(view)
+            return self._release()
+        if not self._keys:
+            self._begin_shot(view)
+            return self._release()
+        ended = []
+        placed = _place(view, self._keys[-1])
+        if placed is None and self._strays:
+            stray, *unreadable = self._strays
+            placed = _place(view, replace(stray, placement=np.eye(3)))
+            if placed is not None:
+                self._strays = []
+                ended = self._end_shot(cut=_mismatch(stray, self._keys[-1]))
+                self._begin_shot(stray)
+                self._waiting += unreadable
+        self._give_up_on_stray()
+        if placed is None:
+            self._strays = [view]
+        else:
+            self._waiting.append(placed)
+            if is_next_key(placed.time, self._keys[-1].time):
+                self._keys.append(placed)
+        return ended + self._release()
+
+    def finish(self) -> list[Neighbourhood]:
+        self._give_up_on_stray()
+        return self._end_shot()
+
+    def get_state(self) -> State:
+        groups = {"keys": self._keys, "waiting": self._waiting, "strays": self._strays}
+        return {name: [asdict(view) for view in views] for name, views in groups.items()} | {
+            "anchored": self._anchored
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "SlidingWindow":
+        window = cls()
+        window._keys, window._waiting, window._strays = (
+            [View(**view | {"size": view["size"] and tuple(view["size"])}) for view in state[name]]
+            for name in ("keys", "waiting", "strays")
+        )
+        window._anchored = state["anchored"]
+        return window
+
+    def _begin_shot(self, view: View) -> None:
+        self._keys = [replace(view, placement=np.eye(3))]
+        self._waiting += self._keys
+
+    def _end_shot(self, cut: str | None = None) -> list[Neighbourhood]:
+        ended = [self._neighbourhood(view, cut) for view in self._waiting]
+        # A shot too short to search, such as a bad first frame, hands on the place of frame 0.
+        self._anchored &= len(self._keys) <= MIN_NEIGHBOURS
+        self._keys, self._waiting = [], []
+        return ended
+
+    def _give_up_on_stray(self) -> None:
+        if self._strays:
+            stray, *unreadable = self._strays
+            self._waiting += [replace(stray, problem=_mismatch(stray, self._keys[-1])), *unreadable]
+            self._strays = []
+
+    def _release(self) -> list[Neighbourhood]:
+        ready = []
+        while self._waiting and self._is_complete(self._waiting[0]):
+            ready.append(self._neighbourhood(self._waiting.pop(0)))
+        del self._keys[: -(2 * REACH + 2)]
+        return ready
+
+    def _is_complete(self, view: View) -> bool:
+        ahead = sum(key.clock >= view.clock + 0.5 for key in self._keys)
+        return view.problem is not None or (ahead >= REACH and len(self._keys) > 2 * REACH)
+
+    def _neighbourhood(self, view: View, cut: str | None = None) -> Neighbourhood:
+        if view.problem:
+            return Neighbourhood(view)
+        others = [key for key in self._keys if abs(key.clock - view.clock) >= 0.5]
+        if len(others) < MIN_NEIGHBOURS:
+            problem = (
+                f"{view.name} has too few frames around it for a background: it takes "
+                f"{MIN_NEIGHBOURS + 1} frames of the same ground, at least {KEY_SECONDS} s apart. "
+            )
+            return Neighbourhood(replace(view, problem=problem + (cut or "Give a longer sequence.")))
+        others.sort(key=lambda key: abs(key.clock - view.clock))
+        transform = view.to_source @ view.placement @ np.linalg.inv(view.to_source)
+        return Neighbourhood(view, tuple(others[: 2 * REACH]), transform if self._anchored else None)
+
+
+def _place(view: View, key: View) -> View | None:
+    assert view.image is not None and key.image is not None
+    homography = register(view.image, key.image) if view.size == key.size else None
+    if homography is None:
+        return None
+    placement = key.placement @ homography
+    ticks = 1.0 if view.time is None or key.time is None else min(abs(view.time - key.time) / KEY_SECONDS, 1)
+    return replace(view, placement=placement / np.cbrt(np.linalg.det(placement)), clock=key.clock + ticks)
+
+
+def _mismatch(view: View, key: View) -> str:
+    assert view.size is not None and key.size is not None
+    if view.size != key.size:
+        return (
+            f"{view.name} is {view.size[0]}x{view.size[1]} px, but {key.name} is "
+            f"{key.size[0]}x{key.size[1]} px. Remove the odd frame, or give all frames one size."
+        )
+    return (
+        f"{view.name} could not be registered with {key.name}: they share too little textured ground. "
+        "Remove a blank or blurred frame, and check that the frames are in order and overlap."
+    )
