@@ -1,0 +1,209 @@
+"""The SVM solver that every learner shares.
+
+It solves, over signed dual coefficients `beta`,
+
+    maximise  linear @ beta - beta @ K @ beta / 2   subject to  sum(beta) = 0,  lower <= beta <= upper.
+
+Classification has `linear = y` in {-1, 1}, with `beta` between 0 and `y * C * weight`. Epsilon-regression
+takes each sample twice: `linear = y - epsilon` on [0, C], and `linear = y + epsilon` on [-C, 0].
+
+Each round picks a working set of free samples and the worst violators, fetches its rows in blocks, and
+optimises it by sequential minimal optimisation with second-order pair selection. Samples that rest at a
+bound stay out of the working set, which does the job of shrinking.
+"""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from sklearn.exceptions import ConvergenceWarning
+
+from kernelsight.learning.row_cache import RowCache
+
+_INDEX_BITS = 10
+_WORKING_SET = 1 << _INDEX_BITS
+_INDEX_MASK = _WORKING_SET - 1
+_NEWCOMERS = 256
+_MAX_ROUNDS = 10_000
+# Curvature further below zero than this share of the diagonal is not rounding error.
+_INDEFINITE = 1e-3
+_HUGE = 1e300
+
+
+@dataclass(frozen=True)
+class SVMSolution:
+    """The decision function is `K @ beta + intercept`; `gradient` is `linear - K @ beta`."""
+
+    beta: np.ndarray
+    intercept: float
+    gradient: np.ndarray
+    objective: float
+    duality_gap: float
+    n_steps: int
+
+
+def solve_svm(
+    kernel: RowCache,
+    linear: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    start: np.ndarray | None = None,
+    tol: float = 1e-3,
+    max_steps: int | None = None,
+) -> SVMSolution:
+    """Solve until no pair of samples violates optimality by more than `tol`, which is LIBSVM's rule.
+
+    Arrays are float64 of shape (n_samples,), with `lower <= 0 <= upper`. `start` is any feasible `beta`,
+    such as the solution for a nearby kernel. Warns if `max_steps` pair updates are not enough, and raises
+    ValueError if the kernel shows negative curvature or is not finite.
+    """
+    beta = np.zeros(len(linear)) if start is None else start.copy()
+    gradient = linear - kernel.dot(beta)
+    max_steps = 5_000_000 + 200 * len(beta) if max_steps is None else max_steps
+    size = min(_WORKING_SET, kernel.capacity)
+    block = np.empty(size * size, kernel.rows.dtype)
+    n_steps = 0
+    for round_ in range(_MAX_ROUNDS + 1):
+        if not np.isfinite(gradient).all():
+            raise ValueError("The kernel has NaN or infinite values. Check its parameters and the features.")
+        can_rise, can_fall = beta < upper, beta > lower
+        top = np.where(can_rise, gradient, -np.inf).max()
+        bottom = np.where(can_fall, gradient, np.inf).min()
+        if top - bottom <= tol:
+            break
+        if n_steps >= max_steps or round_ == _MAX_ROUNDS:
+            warnings.warn(
+                f"The SVM solver stopped after {n_steps} steps at a violation of {top - bottom:.2g}, above "
+                f"its tolerance of {tol:.2g}. Lower C, or scale the features.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+            break
+        chosen = _working_set(gradient, can_rise, can_fall, top, bottom, size)
+        slots = kernel.slots(chosen)
+        moved = beta[chosen]
+        # Polishing one working set is wasted while the samples outside it are far from optimal.
+        target = max(0.9 * tol, 0.1 * (top - bottom)) if len(chosen) < len(beta) else 0.9 * tol
+        budget = min(max_steps - n_steps, 100_000)
+        steps, convex = _optimise_pairs(
+            kernel.rows, slots, chosen, block, moved, gradient[chosen], lower[chosen], upper[chosen],
+            target, budget,
+        )  # fmt: skip
+        change = np.zeros(len(beta))
+        change[chosen] = moved - beta[chosen]
+        response = kernel.dot(change)
+        scale = np.abs(kernel.rows[slots, chosen]).max() * (change * change).sum()
+        if not convex or (change * response).sum() < -_INDEFINITE * scale:
+            raise ValueError(
+                "The kernel is not positive semi-definite: the solver met negative curvature. "
+                "Pass similarities (inner products), not distances."
+            )
+        beta[chosen] = moved
+        gradient -= response
+        n_steps += steps
+
+    free = can_rise & can_fall
+    limits = gradient[free] if free.any() else np.array([top, bottom])
+    limits = limits[np.isfinite(limits)]
+    intercept = float(limits.mean()) if len(limits) else 0.0
+    residual = gradient - intercept
+    gap = residual @ (np.where(residual > 0, upper, lower) - beta)
+    return SVMSolution(beta, intercept, gradient, float(beta @ (linear + gradient) / 2), float(gap), n_steps)
+
+
+def _working_set(
+    gradient: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray, top: float, bottom: float, size: int
+) -> np.ndarray:
+    """At most `size` samples, in order, that include the most violating pair."""
+    if len(gradient) <= min(size, _NEWCOMERS):
+        return np.arange(len(gradient))
+    free = can_rise & can_fall
+    each_way = min(_NEWCOMERS // 2, size // 4)
+    rising = _largest(gradient, can_rise & ~free & (gradient > bottom), each_way)
+    falling = _largest(-gradient, can_fall & ~free & (gradient < top), each_way)
+    room = size - len(rising) - len(falling)
+    high = _largest(gradient, free, room // 2)
+    free[high] = False
+    low = _largest(-gradient, free, room - len(high))
+    return np.sort(np.concatenate([rising, falling, high, low]))
+
+
+def _largest(values: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
+    indices = np.flatnonzero(allowed)
+    if len(indices) <= count:
+        return indices
+    return indices[np.argpartition(values[indices], -count)[-count:]]
+
+
+@njit(cache=True, nogil=True)
+def _rank(value: float, index: int) -> int:
+    """An integer that sorts as `value` does and ends in `index`: a maximum vectorises, an argmax does not."""
+    bits = np.float64(value).view(np.int64)
+    return int(((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_INDEX_MASK) | index)
+
+
+@njit(cache=True, nogil=True)
+def _gather(row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for t in range(len(out)):
+        out[t] = row[np.uint64(columns[t])]
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _optimise_pairs(
+    rows: np.ndarray,
+    slots: np.ndarray,
+    chosen: np.ndarray,
+    block: np.ndarray,
+    beta: np.ndarray,
+    gradient: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    tol: float,
+    max_steps: int,
+) -> tuple[int, bool]:
+    """Update the working set's `beta` in place. Return the steps taken, and whether all were convex."""
+    n = len(chosen)
+    gathered = np.zeros(n, np.bool_)
+    diagonal = np.empty(n)
+    flat = 1e-100
+    for t in range(n):
+        diagonal[t] = rows[slots[t], chosen[t]]
+        flat = max(flat, 1e-12 * diagonal[t])
+
+    for step in range(max_steps):
+        best = _rank(-_HUGE, 0)
+        for t in range(n):
+            value = gradient[t]
+            best = max(best, _rank(value if beta[t] < upper[t] else -_HUGE, t))
+        i = best & _INDEX_MASK
+        row_i = block[i * n : (i + 1) * n]
+        if not gathered[i]:
+            _gather(rows[slots[i]], chosen, row_i)
+            gathered[i] = True
+
+        top, diagonal_i = gradient[i], diagonal[i]
+        best, n_violating = 0, 0
+        for t in range(n):
+            slope = max(top - gradient[t], 0.0) * (beta[t] > lower[t])
+            n_violating += slope > tol
+            best = max(best, _rank(slope * slope / max(diagonal_i + diagonal[t] - 2 * row_i[t], flat), t))
+        if n_violating == 0 or beta[i] >= upper[i]:
+            return step, True
+        j = best & _INDEX_MASK
+        row_j = block[j * n : (j + 1) * n]
+        if not gathered[j]:
+            _gather(rows[slots[j]], chosen, row_j)
+            gathered[j] = True
+
+        curvature = diagonal_i + diagonal[j] - 2 * row_i[j]
+        if curvature < -_INDEFINITE * (abs(diagonal_i) + abs(diagonal[j])):
+            return step, False
+        room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
+        move = min((top - gradient[j]) / max(curvature, flat), min(room_i, room_j))
+        # Land on a bound exactly, or rounding would leave the sample looking free.
+        beta[i] = upper[i] if move >= room_i * (1 - 1e-14) else beta[i] + move
+        beta[j] = lower[j] if move >= room_j * (1 - 1e-14) else beta[j] - move
+        for t in range(n):
+            gradient[t] -= move * (np.float64(row_i[t]) - np.float64(row_j[t]))
+    return max_steps, True
