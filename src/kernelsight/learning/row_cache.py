@@ -36,6 +36,11 @@ class RowCache:
         self._last_used = np.zeros(self.capacity, np.int64)
         self._clock = 0
 
+    @property
+    def cached(self) -> np.ndarray:
+        """For each sample, whether its row is held."""
+        return self._slot_of >= 0
+
     def slots(self, samples: np.ndarray) -> np.ndarray:
         """Where in `rows` these samples are until the next call. Give at most `capacity`, all distinct."""
         self._clock += 1

@@ -21,10 +21,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelsight.learning.row_cache import RowCache
 
-_INDEX_BITS = 10
+_INDEX_BITS = 13
 _WORKING_SET = 1 << _INDEX_BITS
 _INDEX_MASK = _WORKING_SET - 1
 _NEWCOMERS = 256
+_NEAR = 0.1
 _MAX_ROUNDS = 10_000
 # Curvature further below zero than this share of the diagonal is not rounding error.
 _INDEFINITE = 1e-3
@@ -70,6 +71,7 @@ def solve_svm(
         can_rise, can_fall = beta < upper, beta > lower
         top = np.where(can_rise, gradient, -np.inf).max()
         bottom = np.where(can_fall, gradient, np.inf).min()
+        intercept = _intercept(gradient, can_rise & can_fall, top, bottom)
         if top - bottom <= tol:
             break
         if n_steps >= max_steps or round_ == _MAX_ROUNDS:
@@ -80,7 +82,7 @@ def solve_svm(
                 stacklevel=2,
             )
             break
-        chosen = _working_set(gradient, can_rise, can_fall, top, bottom, size)
+        chosen = _working_set(gradient - intercept, can_rise, can_fall, kernel.cached, size)
         slots = kernel.slots(chosen)
         moved = beta[chosen]
         # Polishing one working set is wasted while the samples outside it are far from optimal.
@@ -103,37 +105,37 @@ def solve_svm(
         gradient -= response
         n_steps += steps
 
-    free = can_rise & can_fall
-    limits = gradient[free] if free.any() else np.array([top, bottom])
-    limits = limits[np.isfinite(limits)]
-    intercept = float(limits.mean()) if len(limits) else 0.0
     residual = gradient - intercept
     gap = residual @ (np.where(residual > 0, upper, lower) - beta)
     return SVMSolution(beta, intercept, gradient, float(beta @ (linear + gradient) / 2), float(gap), n_steps)
 
 
+def _intercept(gradient: np.ndarray, free: np.ndarray, top: float, bottom: float) -> float:
+    limits = gradient[free] if free.any() else np.array([top, bottom])
+    limits = limits[np.isfinite(limits)]
+    return float(limits.mean()) if len(limits) else 0.0
+
+
 def _working_set(
-    gradient: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray, top: float, bottom: float, size: int
+    residual: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray, cached: np.ndarray, size: int
 ) -> np.ndarray:
     """At most `size` samples, in order, that include the most violating pair."""
-    if len(gradient) <= min(size, _NEWCOMERS):
-        return np.arange(len(gradient))
-    free = can_rise & can_fall
-    each_way = min(_NEWCOMERS // 2, size // 4)
-    rising = _largest(gradient, can_rise & ~free & (gradient > bottom), each_way)
-    falling = _largest(-gradient, can_fall & ~free & (gradient < top), each_way)
-    room = size - len(rising) - len(falling)
-    high = _largest(gradient, free, room // 2)
-    free[high] = False
-    low = _largest(-gradient, free, room - len(high))
-    return np.sort(np.concatenate([rising, falling, high, low]))
-
-
-def _largest(values: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
-    indices = np.flatnonzero(allowed)
-    if len(indices) <= count:
-        return indices
-    return indices[np.argpartition(values[indices], -count)[-count:]]
+    if len(residual) <= min(size, _NEWCOMERS):
+        return np.arange(len(residual))
+    rise, fall = np.where(can_rise, residual, -np.inf), np.where(can_fall, -residual, -np.inf)
+    violation = np.maximum(rise, fall)
+    # A cached sample that is close to violating is likely to do so once the others move.
+    known = np.flatnonzero(cached & (violation >= -_NEAR * violation.max()))
+    new = np.flatnonzero(~cached & (violation >= 0))
+    # The worst violators tend to be neighbours, of which one would do, so take them from all ranks.
+    stride = len(new) // min(_NEWCOMERS, size // 2) + 1
+    new = new[np.argsort(-violation[new])[::stride]]
+    room = size - 2 - len(new)
+    if len(known) > room:
+        known = known[np.argpartition(-violation[known], room)[:room]]
+    chosen = np.zeros(len(residual), bool)
+    chosen[np.concatenate([known, new, [rise.argmax(), fall.argmax()]])] = True
+    return np.flatnonzero(chosen)
 
 
 @njit(cache=True, nogil=True)
