@@ -64,8 +64,9 @@ def read_frames(*inputs: str | Path, fps: float | None = None) -> Recording:
         raise InputError(f"The frame rate is {fps}. Give a number above 0, such as --fps 25.")
     files = [file for path in inputs for file in _files_of(Path(path))]
     sources: list[ImageSequence | Video] = []
-    for are_images, paths in groupby(files, _is_image):
-        sources += [ImageSequence(list(paths))] if are_images else map(Video, paths)
+    for are_images, group in groupby(files, _is_image):
+        paths = list(group)
+        sources += [ImageSequence(paths)] if are_images else map(Video, paths)
     return Recording(tuple(map(str, inputs)), sources, fps)
 
 

@@ -1,0 +1,93 @@
+"""Model files: safetensors arrays, and one JSON document that says where each belongs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from kernelsight import __version__
+from kernelsight.errors import InputError
+from kernelsight.io.atomic import replacing
+from kernelsight.state import State
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 2**31
+_METADATA_KEY = "kernelsight"
+
+
+def write_model_file(path: str | Path, kind: str, state: State) -> None:
+    """Save `state` atomically. Tuples come back as lists, and NumPy scalars as Python values."""
+    arrays: dict[str, np.ndarray] = {}
+    document = {
+        "format_version": FORMAT_VERSION,
+        "kernelsight_version": __version__,
+        "kind": kind,
+        "state": _encode(state, arrays),
+    }
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(save(arrays, {_METADATA_KEY: json.dumps(document)}))
+
+
+def read_model_file(path: str | Path, kind: str) -> State:
+    """Load the state of a model of this `kind`. Nothing in the file is ever run."""
+    path = Path(path)
+    fix = f"Give a file that `kernelsight train {kind}` wrote"
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. {fix}.")
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{path} is over the limit of 2 GiB for a model. {fix}.")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            document = json.loads((file.metadata() or {})[_METADATA_KEY])
+            if document["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has model format {document['format_version']}, newer than this kernelsight "
+                    f"reads ({FORMAT_VERSION}). Upgrade kernelsight."
+                )
+            if document["kind"] != kind:
+                raise InputError(f"{path} holds a model of kind {document['kind']!r}, not {kind!r}. {fix}.")
+            return _decode(document["state"], file)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error}). Check its permissions.") from error
+    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is cut, damaged or not a kernelsight model. {fix}, or copy it again."
+        ) from error
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """JSON in which every object is a tagged node, so that no key of the state can be taken for a tag."""
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError(f"The keys of a state are strings; got {list(value)}.")
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind in "UO":
+        items = _encode(value.ravel().tolist(), arrays)
+        return {"items": items, "shape": value.shape, "text": value.dtype.kind == "U"}
+    name = str(len(arrays))
+    arrays[name] = np.asarray(value, order="C")  # safetensors takes any array's memory for C order
+    return {"array": name}
+
+
+def _decode(node: Any, file: Any) -> Any:
+    match node:
+        case list():
+            return [_decode(item, file) for item in node]
+        case {"dict": dict(items)}:
+            return {key: _decode(item, file) for key, item in items.items()}
+        case {"array": name}:
+            return file.get_tensor(name)
+        case dict():
+            return np.array(node["items"], str if node["text"] else object).reshape(node["shape"])
+    return node

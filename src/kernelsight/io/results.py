@@ -1,0 +1,196 @@
+"""The run folder: detections.csv, frames.csv and run.json."""
+
+import csv
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelsight import __version__
+from kernelsight.detections import UNKNOWN, WORKING_POINT, FrameResult
+from kernelsight.errors import InputError
+from kernelsight.io.atomic import explaining_write_errors, replacing
+from kernelsight.io.table import escape_formula
+
+FORMAT_VERSION = 1
+DETECTIONS_FILE, FRAMES_FILE, RUN_FILE = "detections.csv", "frames.csv", "run.json"
+_DETECTION_COLUMNS = ("frame", "time", "x", "y", "w", "h", "label", "score", "track_id", "moving", "angle")
+_FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
+_PROBLEMS_KEPT = 100
+_SCORE_DECIMALS = 6
+
+
+@dataclass
+class RunSummary:
+    """What a run wrote.
+
+    Attributes
+    ----------
+    frames : all frames, `left_out` of which had a problem.
+    boxes : rows of detections.csv.
+    size : width and height of the first frame that could be read.
+    problems : the first 100 problems. frames.csv has them all.
+    """
+
+    frames: int = 0
+    left_out: int = 0
+    boxes: int = 0
+    size: tuple[int, int] | None = None
+    problems: list[str] = field(default_factory=list)
+
+    def add(self, result: FrameResult, boxes: int) -> None:
+        self.frames += 1
+        self.boxes += boxes
+        self.size = self.size or result.size
+        if result.problem:
+            self.left_out += 1
+            if len(self.problems) < _PROBLEMS_KEPT:
+                self.problems.append(result.problem)
+
+
+def write_run(
+    out: str | Path,
+    results: Iterable[FrameResult],
+    *,
+    scene: str = "aerial",
+    inputs: Sequence[str | Path],
+    model: dict[str, Any],
+    options: dict[str, Any],
+    min_score: float = WORKING_POINT,
+    overwrite: bool = False,
+) -> RunSummary:
+    """Write each result to the folder `out` as it is made.
+
+    Nothing is touched before the first result. `options` is read again at the end, so a detector may
+    add what it worked out. Only an unfinished run is replaced without `overwrite`.
+    """
+    out = Path(out)
+    if not 0 <= min_score <= 1:
+        raise InputError(f"The minimum score is {min_score}. Give --min-score a number from 0 to 1.")
+    _check_folder(out, overwrite)
+    results = iter(results)
+    if (first := next(results, None)) is None:
+        raise InputError("There are no frames to write results for. Check the input.")
+    summary = RunSummary(size=first.size)
+
+    def write_record(finished: bool) -> None:
+        record = {
+            "format_version": FORMAT_VERSION,
+            "kernelsight_version": __version__,
+            "scene": scene,
+            "inputs": [str(path) for path in inputs],
+            "size": summary.size,
+            "model": model,
+            "options": options | {"min_score": min_score},
+            "finished": finished,
+        }
+        if finished:
+            record |= {"frames": summary.frames, "left_out": summary.left_out, "boxes": summary.boxes}
+        with replacing(out / RUN_FILE) as draft:
+            draft.write_text(json.dumps(record, indent=2, default=lambda value: value.tolist()) + "\n")
+
+    write_record(finished=False)
+    with (
+        closing(_RowWriter(out / DETECTIONS_FILE, _DETECTION_COLUMNS)) as detections,
+        closing(_RowWriter(out / FRAMES_FILE, _FRAME_COLUMNS)) as frames,
+    ):
+        for result in chain([first], results):
+            rows = list(_detection_rows(result, min_score))
+            detections.write(rows)
+            frames.write([_frame_row(result)])  # second, so that a frame listed here has all its boxes
+            summary.add(result, len(rows))
+    write_record(finished=True)
+    return summary
+
+
+def read_run(out: str | Path) -> dict[str, Any]:
+    """The run.json of a run folder."""
+    path = Path(out) / RUN_FILE
+    fix = "Give a folder that `kernelsight detect` wrote"
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}). {fix}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON ({error}). {fix}.") from error
+    match record:
+        case {"format_version": int(version), "kernelsight_version": _} if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has run format {version}, newer than this kernelsight reads ({FORMAT_VERSION}). "
+                "Upgrade kernelsight."
+            )
+        case {"scene": str(), "size": None | [int(), int()], "options": dict(), "finished": bool()}:
+            return record
+    raise InputError(f"{path} is not the record of a kernelsight run. {fix}.")
+
+
+def _check_folder(out: Path, overwrite: bool) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give -o a folder for the results.")
+    present = [name for name in (RUN_FILE, DETECTIONS_FILE, FRAMES_FILE) if (out / name).exists()]
+    if overwrite or not present:
+        return
+    try:
+        if not read_run(out)["finished"]:
+            return
+        held = "a finished run"
+    except InputError:
+        held = ", ".join(present)
+    raise InputError(f"{out} already holds {held}. Choose another folder, or replace it with --overwrite.")
+
+
+class _RowWriter:
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self.path = path
+        with explaining_write_errors(path):
+            # A problem may quote a file name that is not Unicode.
+            self.file = path.open("w", newline="", encoding="utf-8", errors="backslashreplace")
+        self.write([columns])
+
+    def write(self, rows: Iterable[Sequence[Any]]) -> None:
+        with explaining_write_errors(self.path):
+            csv.writer(self.file, lineterminator="\n").writerows(rows)
+            self.file.flush()
+
+    def close(self) -> None:
+        with explaining_write_errors(self.path):
+            self.file.close()
+
+
+def _detection_rows(result: FrameResult, min_score: float) -> Iterator[list[Any]]:
+    boxes = result.detections[result.detections.confidence >= min_score]
+    labels = [escape_formula(name) for name in boxes.class_names]
+    xywh = np.column_stack([boxes.xyxy[:, :2], np.maximum(boxes.size, 0.01)])
+    columns = (xywh, boxes.class_id, boxes.confidence, boxes.tracker_id, boxes.moving, boxes.angle)
+    for box, class_id, score, track, moving, angle in zip(*(c.tolist() for c in columns), strict=True):
+        yield [
+            result.index,
+            _format_time(result.time),
+            *(f"{value:.2f}" for value in box),
+            labels[class_id],
+            _format_score(score),
+            "" if track == UNKNOWN else track,
+            "" if moving == UNKNOWN else moving,
+            "" if math.isnan(angle) else f"{angle:.1f}",
+        ]
+
+
+def _frame_row(result: FrameResult) -> list[Any]:
+    transform = [""] * 9 if result.transform is None else [f"{value:.9g}" for value in result.transform.flat]
+    return [result.index, _format_time(result.time), *transform, escape_formula(result.problem or "")]
+
+
+def _format_time(time: float | None) -> str:
+    return "" if time is None else f"{time:.3f}"
+
+
+def _format_score(score: float) -> str:
+    if score < WORKING_POINT:  # rounding must not carry it over
+        score = min(score, WORKING_POINT - 10**-_SCORE_DECIMALS)
+    return f"{score:.{_SCORE_DECIMALS}f}"
