@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernelsight.errors import InputError
 
-MAX_TABLE_BYTES = 2**30
+MAX_TABLE_BYTES = 2**29
 _HEADER_WITHIN_LINES = 50
 _FORMULA = r"'*[=+\-@\t\r]"
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
@@ -84,7 +84,7 @@ def _grouped(thousands: str, decimal: str) -> str:
 def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it by frame.")
+            raise InputError(f"{path} is over the limit of 512 MiB for a table. Split it by frame.")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Give a CSV file's path.") from error

@@ -34,7 +34,8 @@ class Video:
         for index, picture in enumerate(self._decode()):
             name = f"{self.path}, frame {index}"
             if isinstance(picture, str):
-                message = f"{self.path} {picture} (frame {index}). Copy or export the video again."
+                place = f"frame {index}, after {max(time, 0):.1f} s"
+                message = f"{self.path} {picture} at {place}. Copy or export the video again."
                 yield Frame(index, None, name, partial(_refuse, message))
                 continue
             # A raw stream has no timestamps, and those of joined files start over.
@@ -67,7 +68,7 @@ class Video:
             stream = container.streams.video[0]
             declared = (container.duration or 0) / av.time_base
             if container.format.name == "avi":  # FFmpeg shortens the duration of a cut AVI to fit
-                declared = stream.frames / self.fps
+                declared = float(stream.frames * (stream.time_base or 0))
             reached, pictures, stopped = 0.0, 0, False
             try:
                 # Sound may outlast the pictures, and the declared duration covers both.
@@ -80,14 +81,13 @@ class Video:
                     try:
                         for picture in stream.decode(packet):
                             pictures += 1
-                            yield f"is damaged near {reached:.1f} s" if picture.is_corrupt else picture
+                            yield "is damaged" if picture.is_corrupt else picture
                     except av.FFmpegError:
-                        yield f"is damaged near {reached:.1f} s"
+                        yield "is damaged"
             except av.FFmpegError:
                 stopped = True
             if stopped or not pictures or reached < declared - 2 / self.fps:
-                whole = f" of {declared:.1f} s" if declared else ""
-                yield f"is cut or damaged: it stops at {reached:.1f} s{whole}"
+                yield f"should last {declared:.1f} s, but is cut" if declared else "is cut"
 
     def _load(self, picture: av.VideoFrame, lock: Lock, window: Window | None, grey: bool) -> np.ndarray:
         with lock:  # a picture has one converter, which threads cannot share

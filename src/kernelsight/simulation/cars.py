@@ -47,7 +47,7 @@ def draw_body(rng: np.random.Generator, car_length: float) -> Body:
     if rng.random() < 0.25:
         panel([(0.08, 0.4), (-0.12, 0.4)], glass * 1.2)
     sprite = cv2.resize(canvas.astype(np.float32), canvas_size.tolist(), interpolation=cv2.INTER_AREA)
-    sprite[..., 3] /= 255
+    sprite[..., 3] = sprite[..., 3] / 255
     return Body(sprite, size * car_length)
 
 

@@ -82,7 +82,7 @@ class Traffic:
     def at(self, time: float) -> Cars:
         lap, since = np.divmod(time - self.passing + self.period / 2, self.period)
         position = self.origin + self.velocity * (since - self.period / 2)[:, None]
-        moving, body = self.velocity.any(axis=1), np.arange(len(position))
+        moving, body = np.hypot(*self.velocity.T) > 0, np.arange(len(position))
         return Cars(position, self.angle, body, body + len(body) * lap.astype(int) * moving, moving)
 
 
