@@ -49,6 +49,13 @@ def test_trimming_drops_most_samples_without_bias():
     assert_allclose(trimmed.mean(axis=0), weights, atol=1e-4)
 
 
+@pytest.mark.parametrize("rare_value", [-1, 1])
+def test_finds_a_feature_that_marks_one_sample_in_many(rare_value):
+    X, y = np.random.default_rng(0).normal(size=(50_000, 3)), np.arange(50_000) == 123
+    X[:, 2] = y * rare_value
+    assert_array_equal(GentleBoostClassifier(1).fit(X, y).predict(X), y)
+
+
 def test_splits_between_neighbouring_floats():
     X = np.array([[1], [np.nextafter(np.float32(1), np.float32(2))]], np.float32)
     assert_array_equal(GentleBoostClassifier(1000).fit(X, [0, 1]).predict(X), [0, 1])

@@ -96,8 +96,9 @@ class BinnedColumns:
             last = min(first + step, blocks.stop)
             values = self._columns.read(first * BLOCK, last * BLOCK)
             if isinstance(self._columns, MatrixColumns):
-                _bin_by_edges(values.T, _quantile_edges(values), self.bins[first:last])
+                _bin_by_edges(values.T.copy(), _quantile_edges(values), self.bins[first:last])
             else:
+                values = np.ascontiguousarray(values)
                 _bin_evenly(values, values.min(axis=1), values.max(axis=1), self.bins[first:last])
 
 
@@ -107,7 +108,8 @@ def _quantile_edges(values: np.ndarray) -> np.ndarray:
     sample = values[:, np.random.default_rng(0).choice(n, min(n, _QUANTILE_SAMPLES), replace=False)]
     edges = np.full((len(values), N_BINS), np.inf, np.float32)
     for row, ordered in zip(edges, np.sort(sample, axis=1), strict=True):
-        distinct = np.unique(ordered)
+        # The first edge sets apart rare low values that the sample missed.
+        distinct = np.append(np.nextafter(ordered[0], np.float32(-np.inf)), np.unique(ordered))
         if len(distinct) >= N_BINS:
             distinct = ordered[np.arange(1, N_BINS) * len(ordered) // N_BINS]
         row[: len(distinct)] = distinct

@@ -5,15 +5,19 @@ With `P` and `N` the weights of the two classes on one side of a threshold, that
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from kernelsight.learning.stump_columns import BLOCK, N_BINS, BinnedColumns
 from kernelsight.learning.stumps import Stump
 
 _TOTAL_WEIGHT = 2**30
 _TRIM = 0.5
+_CACHE_LINE = 64
 
 
 def boost(columns: BinnedColumns, positive: np.ndarray) -> Iterator[tuple[Stump, np.ndarray]]:
@@ -66,9 +70,14 @@ def _gains(
 ) -> None:
     lanes = bins.shape[2]
     p_below, n_below = np.empty((N_BINS, BLOCK), np.int32), np.empty((N_BINS, BLOCK), np.int32)
+    # Trimming leaves gaps that the processor can't predict, and each miss costs ten rows' work. So the
+    # next block streams into the cache, `pace` bytes for each row of this one.
+    pace = len(counts) * BLOCK // (len(positives) + len(negatives))
     for block in range(len(bins)):
-        p_total = _accumulate(bins[block], positives, counts, p_below)
-        n_total = _accumulate(bins[block], negatives, counts, n_below)
+        ahead = np.int64(bins[min(block + 1, len(bins) - 1)].ctypes.data)
+        p_total = _accumulate(bins[block], positives, counts, p_below, ahead, pace)
+        ahead += len(positives) * pace
+        n_total = _accumulate(bins[block], negatives, counts, n_below, ahead, pace)
         best = gains[block]
         best[:] = -1
         for edge in range(N_BINS - 1):
@@ -86,17 +95,38 @@ def _gains(
 
 
 @njit(cache=True, nogil=True)
-def _accumulate(bins: np.ndarray, rows: np.ndarray, counts: np.ndarray, below: np.ndarray) -> int:
+def _accumulate(
+    bins: np.ndarray, rows: np.ndarray, counts: np.ndarray, below: np.ndarray, ahead: np.int64, pace: int
+) -> int:
     """Fill `below[edge, feature]` with the weight of the rows up to that bin, and return their total."""
     flat, flat_bins = below.reshape(-1), bins.reshape(-1)
     flat[:] = 0
+    end = ahead
     for row in rows:
+        end += pace
+        while ahead < end:
+            _prefetch(ahead)
+            ahead += _CACHE_LINE
         count, start = counts[row], np.uint64(row) * np.uint64(BLOCK)
         for j in range(np.uint64(BLOCK)):
             flat[np.uint64(flat_bins[start + j]) * np.uint64(BLOCK) + j] += count
     for i in range((N_BINS - 1) * BLOCK):
         flat[i + BLOCK] += flat[i]
     return flat[-1]
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask for the memory at an address to be cached. It is only a hint, and never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # The flags mean: for reading, keep in every cache level, data.
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(types.int64), generate
 
 
 @njit(cache=True, nogil=True)
