@@ -42,11 +42,11 @@ def test_every_round_lowers_the_loss():
 
 
 def test_trimming_drops_most_samples_without_bias():
-    weights = np.random.default_rng(0).lognormal(sigma=2, size=500)
+    weights = np.random.default_rng(0).lognormal(sigma=2, size=5000)
     weights /= weights.sum()
     trimmed = np.array([stump_search.trim(weights, offset) for offset in np.arange(0, 1, 1e-3)])
     assert (trimmed > 0).mean() < 0.3
-    assert_allclose(trimmed.mean(axis=0), weights, atol=1e-4)
+    assert_allclose(trimmed.mean(axis=0), weights, atol=2e-6)
 
 
 @pytest.mark.parametrize("rare_value", [-1, 1])

@@ -17,6 +17,7 @@ from kernelsight.learning.stumps import Stump
 
 _TOTAL_WEIGHT = 2**30
 _TRIM = 0.5
+_MIN_DRAWS = 1000
 _CACHE_LINE = 64
 
 
@@ -46,7 +47,8 @@ def trim(weights: np.ndarray, offset: float) -> np.ndarray:
     Dropping them outright would bias the search, which can then repeat one useless stump for ever.
     Systematic sampling has no bias, and adds at most `_TRIM` times the variance that the weights have.
     """
-    floor = _TRIM * np.square(weights).sum()
+    # A few very heavy samples must not reduce all the rest to a handful.
+    floor = min(_TRIM * np.square(weights).sum(), 1 / _MIN_DRAWS)
     light = weights < floor
     drawn = np.diff(np.floor(offset + np.cumsum(weights * light) / floor), prepend=0)
     return np.where(light, drawn * floor, weights)
