@@ -1,15 +1,15 @@
 """Projected L-BFGS for non-negative kernel weights."""
 
 from collections import deque
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 _MEMORY = 20
 _PATIENCE = 5
 _MAX_TRIALS = 12
-# Weights move in proportion to their size plus this share of the mean, which lets zeros come back.
-_FLOOR = 0.3
+# Weights move in proportion to their size plus this multiple of the mean, which lets zeros come back.
+_FLOOR = 2.0
 
 
 class Objective(Protocol):
@@ -21,8 +21,15 @@ class Objective(Protocol):
         """The gradient at the point last given to `value`."""
 
 
-def minimise(objective: Objective, x: np.ndarray, tol: float, max_iter: int) -> tuple[np.ndarray, int, bool]:
-    """Minimise a positive function over x >= 0. Return the point, the iterations, and whether it converged.
+class Descent(NamedTuple):
+    x: np.ndarray
+    value: float
+    n_iter: int
+    converged: bool
+
+
+def minimise(objective: Objective, x: np.ndarray, tol: float, max_iter: int) -> Descent:
+    """Minimise a positive function over x >= 0.
 
     It has converged when five iterations together lower the value by less than the share `tol`. Unlike
     SciPy's L-BFGS-B it scales each weight's step by its size, and never lets the weights' sum change more
@@ -36,17 +43,17 @@ def minimise(objective: Objective, x: np.ndarray, tol: float, max_iter: int) -> 
         accepted = _line_search(objective, x, values[-1], gradient, direction)
         if accepted is None:
             if not history:
-                return x, iteration, True
+                return Descent(x, values[-1], iteration, True)
             history.clear()
             continue
         moved, value = accepted
         values.append(value)
         if len(values) > _PATIENCE and values[-1 - _PATIENCE] - value <= tol * value:
-            return moved, iteration, True
+            return Descent(moved, value, iteration, True)
         new_gradient = objective.gradient()
         history.append((moved - x, new_gradient - gradient))
         x, gradient = moved, new_gradient
-    return x, max_iter, False
+    return Descent(x, values[-1], max_iter, False)
 
 
 def _direction(

@@ -19,11 +19,10 @@ from kernelsight.state import State
 
 _POWERS = {"l1": 1, "l2": 2}
 _FLOATS = [np.float64, np.float32]
-# Float32 pays only on larger problems, and its rounding error in a decision value grows with C.
-_FLOAT32_MIN_SAMPLES = 1000
+# Float32 and screening pay only from this many samples.
+_LARGE = 1000
+# Float32's rounding error in a decision value grows with C.
 _FLOAT32_MAX_COST = 1000
-_SEARCH_SVM_TOL = 1e-2
-_FINAL_SVM_TOL = 1e-3
 
 
 class GMKLClassifier(ClassifierMixin, BaseEstimator):
@@ -148,31 +147,46 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         unit = _starting_weights(points, signs, costs, self.alpha, power)
         # The search runs on d / unit, which starts at 1 whatever the features' scales.
         points *= np.sqrt(unit)
-        single = len(X) >= _FLOAT32_MIN_SAMPLES and costs.max() <= _FLOAT32_MAX_COST
+        single = len(X) >= _LARGE and costs.max() <= _FLOAT32_MAX_COST
         points = points.astype(np.float32 if single else np.float64, copy=False)
-        objective = GMKLObjective(points, signs, costs, self.alpha * unit**power, power, _SEARCH_SVM_TOL)
-        x, n_iter, converged = minimise(objective, (unit > 0).astype(float), self.tol, self.max_iter)
+        objective = GMKLObjective(points, signs, costs, self.alpha * unit**power, power)
+        objective.screening = len(X) >= _LARGE
+        x, value, n_iter = self._search(objective, (unit > 0).astype(float))
+        # A class that weighs less than a single sample is meant to be given up.
+        if costs.max() <= _featureless_objective(signs, costs) <= value:
+            warnings.warn(
+                f"GMKL found no feature worth its penalty at alpha={self.alpha}, so the model is close to a "
+                "constant. Lower alpha, raise C, or standardise the features.",
+                stacklevel=2,
+            )
+        support, used = np.flatnonzero(objective.beta), np.flatnonzero(x * unit)
+        machine = RBFMachine(
+            weights=x * unit,
+            centre=centre[used],
+            step=1 / np.sqrt(unit[used]),
+            vectors=points[np.ix_(support, used)],
+            coefficients=objective.beta[support],
+            intercept=objective.intercept,
+        )
+        if single:
+            machine = machine.compacted(X[support[:: len(support) // 256 + 1]])
+        return machine, value, n_iter
+
+    def _search(self, objective: GMKLObjective, start: np.ndarray) -> tuple[np.ndarray, float, int]:
+        x, estimate, n_iter, converged = minimise(objective, start, self.tol, self.max_iter)
+        value = objective.exact_value(x)
+        if converged and objective.screening and value > estimate * (1 + self.tol):
+            # Screening left out samples that matter.
+            objective.screening = False
+            x, _, more, converged = minimise(objective, x, self.tol, self.max_iter - n_iter)
+            value, n_iter = objective.exact_value(x), n_iter + more
         if not converged:
             warnings.warn(
                 f"GMKL had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        objective.svm_tol = _FINAL_SVM_TOL
-        value = objective.value(x)
-        solution = objective.solution
-        support, used = np.flatnonzero(solution.beta), np.flatnonzero(x * unit)
-        machine = RBFMachine(
-            weights=x * unit,
-            centre=centre[used],
-            step=1 / np.sqrt(unit[used]),
-            vectors=points[np.ix_(support, used)],
-            coefficients=solution.beta[support],
-            intercept=solution.intercept,
-        )
-        if single:
-            machine = machine.compacted(X[support[:: len(support) // 256 + 1]])
-        return machine, value, n_iter
+        return x, value, n_iter
 
 
 def _starting_weights(
@@ -186,10 +200,14 @@ def _starting_weights(
     weights = np.zeros(len(variance))
     weights[varying] = 1 / (varying.sum() * variance[varying])
     if alpha > 0 and varying.any():
-        # Half of the objective at d = 0, shared among the features.
-        allowance = min(costs[signs > 0].sum(), costs[signs < 0].sum()) / varying.sum()
+        allowance = _featureless_objective(signs, costs) / 2 / varying.sum()
         weights = np.minimum(weights, (power * allowance / alpha) ** (1 / power))
     return weights
+
+
+def _featureless_objective(signs: np.ndarray, costs: np.ndarray) -> float:
+    """The objective at d = 0, where the SVM gives up the lighter class."""
+    return 2 * min(costs[signs > 0].sum(), costs[signs < 0].sum())
 
 
 def _plain(value: object) -> object:

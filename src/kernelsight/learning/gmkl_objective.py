@@ -6,56 +6,86 @@ from numba import njit
 from kernelsight.learning.one_vs_rest import dual_bounds
 from kernelsight.learning.rbf import RBF
 from kernelsight.learning.row_cache import RowCache, RowSource
-from kernelsight.learning.svm import SVMSolution, solve_svm
+from kernelsight.learning.svm import solve_svm
+
+# The dual objective's error is of second order in the solver's tolerance, so a search can use a loose one.
+_SEARCH_TOL = 1e-2
+# Between exact evaluations, samples further than this outside the margin are left out,
+_MARGIN_BAND = 0.25
+# until the weights have moved by this share of their sum.
+_MAX_DRIFT = 0.6
 
 
 class GMKLObjective:
     """SVM dual + `prices @ x**power / power`, for the kernel exp(-sum_k x_k (a_k - b_k)^2).
 
     `points` are centred, and their dtype sets the precision. Each solve starts from the last.
+
+    While `screening` is on, a point near the last exact one is evaluated only on the samples that were then
+    near the margin, and the gradient is not renewed for the features that were firmly held at zero. Such a
+    value can be too low, so confirm the last with `exact_value`.
     """
 
-    solution: SVMSolution
-
     def __init__(
-        self,
-        points: np.ndarray,
-        signs: np.ndarray,
-        costs: np.ndarray,
-        prices: np.ndarray,
-        power: int,
-        svm_tol: float,
+        self, points: np.ndarray, signs: np.ndarray, costs: np.ndarray, prices: np.ndarray, power: int
     ) -> None:
-        self._points, self._signs, self._bounds = points, signs, dual_bounds(signs, costs)
-        self._prices, self._power, self.svm_tol = prices, power, svm_tol
-        self._beta = np.zeros(len(points))
-        self._x = np.zeros(points.shape[1])
+        self.screening = False
+        self.beta = np.zeros(len(points))
+        self._points, self._signs, self._costs = points, signs, costs
+        self._prices, self._power = prices, power
+        self._x = self._exact_x = self._gradient = np.zeros(points.shape[1])
+        self._samples = self._near_margin = np.arange(len(points))
         self._cache = RowCache(self._source(), len(points), points.dtype)
 
     def value(self, x: np.ndarray) -> float:
-        self._x = x
-        self._cache.reset(self._source())
-        self.solution = solve_svm(self._cache, self._signs, *self._bounds, self._beta, self.svm_tol)
-        self._beta = self.solution.beta
-        return self.solution.objective + float(self._prices @ x**self._power) / self._power
+        if self.screening and np.abs(x - self._exact_x).sum() < _MAX_DRIFT * self._exact_x.sum():
+            return self._solve(x, self._near_margin, _SEARCH_TOL)
+        return self.exact_value(x, _SEARCH_TOL)
+
+    def exact_value(self, x: np.ndarray, svm_tol: float = 1e-3) -> float:
+        """The value on all samples; `beta` and `intercept` are then the SVM for `x`."""
+        value = self._solve(x, np.arange(len(self._points)), svm_tol)
+        margins = self._signs * (self._response + self.intercept)
+        self._near_margin = np.flatnonzero((margins < 1 + _MARGIN_BAND) | (self.beta != 0))
+        self._exact_x = x
+        return value
 
     def gradient(self) -> np.ndarray:
-        """The dual's part is the sum over pairs i > j of beta_i beta_j K_ij (a_ik - a_jk)^2."""
-        support = self._cache.cached_first(np.flatnonzero(self._beta))
-        points, beta = self._points[support], self._beta[support]
+        features = np.arange(len(self._x))
+        held = (self._x == 0) & (self._gradient > 0)
+        if self._x is not self._exact_x and held.any():
+            features = np.flatnonzero(~held | (self._gradient <= np.quantile(self._gradient[held], 0.25)))
+        penalty = self._prices * self._x ** (self._power - 1)
+        self._gradient = self._gradient.copy()
+        self._gradient[features] = self._dual_gradient(features) + penalty[features]
+        return self._gradient
+
+    def _solve(self, x: np.ndarray, samples: np.ndarray, svm_tol: float) -> float:
+        self._x, self._samples = x, samples
+        self._cache.reset(self._source(), len(samples))
+        signs = self._signs[samples]
+        bounds = dual_bounds(signs, self._costs[samples])
+        solution = solve_svm(self._cache, signs, *bounds, self.beta[samples], svm_tol)
+        self.beta[samples], self.intercept = solution.beta, solution.intercept
+        self._response = signs - solution.gradient
+        return solution.objective + float(self._prices @ x**self._power) / self._power
+
+    def _dual_gradient(self, features: np.ndarray) -> np.ndarray:
+        """For feature k, the sum over pairs i > j of beta_i beta_j K_ij (a_ik - a_jk)^2."""
+        support = self._cache.cached_first(np.flatnonzero(self.beta[self._samples]))
+        points = self._points[self._samples[support]].take(features, axis=1)
+        beta = self.beta[self._samples[support]]
         weighted = points * beta[:, None].astype(points.dtype)
-        cross = np.zeros(points.shape[1])
+        cross = np.zeros(len(features))
         for part, slots in self._cache.sweep(support):
             # The kernel is symmetric, so half of the product is enough.
             block = _lower_triangle(self._cache.rows, slots, support[: part.stop])
             cross += (weighted[part] * (block @ weighted[: part.stop])).sum(axis=0, dtype=np.float64)
-        row_sums = beta * ((self._signs - self.solution.gradient)[support] - beta)
-        squares = np.einsum("i,ik,ik->k", row_sums, points, points)
-        return squares - 2 * cross + self._prices * self._x ** (self._power - 1)
+        return np.einsum("i,ik,ik->k", self._response[support] - beta, weighted, points) - 2 * cross
 
     def _source(self) -> RowSource:
         used = np.flatnonzero(self._x)
-        scaled = self._points.take(used, axis=1)
+        scaled = self._points[self._samples].take(used, axis=1)
         scaled *= np.sqrt(self._x[used]).astype(scaled.dtype)
         return RBF(scaled, scaled.dtype).rows
 

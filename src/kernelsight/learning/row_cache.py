@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 # Takes sample indices and gives their kernel rows, of shape (len(indices), n_samples).
 RowSource = Callable[[np.ndarray], np.ndarray]
 
-CACHE_BYTES = 2 << 30
+CACHE_BYTES = 4 << 30
 # Enough rows for BLAS to run at full speed, and few enough that a block is small beside the cache.
 BLOCK_ROWS = 256
 
@@ -24,14 +24,16 @@ class RowCache:
     def __init__(
         self, source: RowSource, n_samples: int, dtype: DTypeLike = np.float64, max_bytes: int = CACHE_BYTES
     ) -> None:
-        self.capacity = min(n_samples, max(4, max_bytes // (n_samples * np.dtype(dtype).itemsize)))
-        self.rows = np.empty((self.capacity, n_samples), dtype)
-        self.reset(source)
+        n_values = max(4 * n_samples, max_bytes // np.dtype(dtype).itemsize)
+        self._memory = np.empty(min(n_samples**2, n_values), dtype)
+        self.reset(source, n_samples)
 
-    def reset(self, source: RowSource) -> None:
-        """Change to another kernel on the same samples, keeping the memory."""
+    def reset(self, source: RowSource, n_samples: int) -> None:
+        """Change to another kernel, on no more samples than the first, keeping the memory."""
+        self.capacity = min(n_samples, len(self._memory) // n_samples)
+        self.rows = self._memory[: self.capacity * n_samples].reshape(self.capacity, n_samples)
         self._source = source
-        self._slot_of = np.full(self.rows.shape[1], -1)
+        self._slot_of = np.full(n_samples, -1)
         self._sample_in = np.full(self.capacity, -1)
         self._last_used = np.zeros(self.capacity, np.int64)
         self._clock = 0

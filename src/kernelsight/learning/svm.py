@@ -7,7 +7,7 @@ It solves, over signed dual coefficients `beta`,
 Classification has `linear = y` in {-1, 1}, with `beta` between 0 and `y * C * weight`. Epsilon-regression
 takes each sample twice: `linear = y - epsilon` on [0, C], and `linear = y + epsilon` on [-C, 0].
 
-Each round picks a working set of free samples and the worst violators, fetches its rows in blocks, and
+Each round picks a working set of free samples and violators, fetches its missing rows in one block, and
 optimises it by sequential minimal optimisation with second-order pair selection. Samples that rest at a
 bound stay out of the working set, which does the job of shrinking.
 """
@@ -21,8 +21,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelsight.learning.row_cache import RowCache
 
-_INDEX_BITS = 13
-_WORKING_SET = 1 << _INDEX_BITS
+# A power of two, so that an index into the working set is a bit field.
+_WORKING_SET = 8192
 _INDEX_MASK = _WORKING_SET - 1
 _NEWCOMERS = 256
 _NEAR = 0.1
@@ -60,14 +60,12 @@ def solve_svm(
     ValueError if the kernel shows negative curvature or is not finite.
     """
     beta = np.zeros(len(linear)) if start is None else start.copy()
-    gradient = linear - kernel.dot(beta)
+    gradient = linear - _finite(kernel.dot(beta))
     max_steps = 5_000_000 + 200 * len(beta) if max_steps is None else max_steps
     size = min(_WORKING_SET, kernel.capacity)
     block = np.empty(size * size, kernel.rows.dtype)
     n_steps = 0
     for round_ in range(_MAX_ROUNDS + 1):
-        if not np.isfinite(gradient).all():
-            raise ValueError("The kernel has NaN or infinite values. Check its parameters and the features.")
         can_rise, can_fall = beta < upper, beta > lower
         top = np.where(can_rise, gradient, -np.inf).max()
         bottom = np.where(can_fall, gradient, np.inf).min()
@@ -84,18 +82,19 @@ def solve_svm(
             break
         chosen = _working_set(gradient - intercept, can_rise, can_fall, kernel.cached, size)
         slots = kernel.slots(chosen)
+        diagonal = _finite(kernel.rows[slots, chosen].astype(np.float64))
         moved = beta[chosen]
         # Polishing one working set is wasted while the samples outside it are far from optimal.
         target = max(0.9 * tol, 0.1 * (top - bottom)) if len(chosen) < len(beta) else 0.9 * tol
         budget = min(max_steps - n_steps, 100_000)
         steps, convex = _optimise_pairs(
-            kernel.rows, slots, chosen, block, moved, gradient[chosen], lower[chosen], upper[chosen],
-            target, budget,
+            kernel.rows, slots, chosen, diagonal, block,
+            moved, gradient[chosen], lower[chosen], upper[chosen], target, budget,
         )  # fmt: skip
         change = np.zeros(len(beta))
         change[chosen] = moved - beta[chosen]
-        response = kernel.dot(change)
-        scale = np.abs(kernel.rows[slots, chosen]).max() * (change * change).sum()
+        response = _finite(kernel.dot(change))
+        scale = np.abs(diagonal).max() * (change * change).sum()
         if not convex or (change * response).sum() < -_INDEFINITE * scale:
             raise ValueError(
                 "The kernel is not positive semi-definite: the solver met negative curvature. "
@@ -108,6 +107,12 @@ def solve_svm(
     residual = gradient - intercept
     gap = residual @ (np.where(residual > 0, upper, lower) - beta)
     return SVMSolution(beta, intercept, gradient, float(beta @ (linear + gradient) / 2), float(gap), n_steps)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel has NaN or infinite values. Check its parameters and the features.")
+    return values
 
 
 def _intercept(gradient: np.ndarray, free: np.ndarray, top: float, bottom: float) -> float:
@@ -151,11 +156,12 @@ def _gather(row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
         out[t] = row[np.uint64(columns[t])]
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
 def _optimise_pairs(
     rows: np.ndarray,
     slots: np.ndarray,
     chosen: np.ndarray,
+    diagonal: np.ndarray,
     block: np.ndarray,
     beta: np.ndarray,
     gradient: np.ndarray,
@@ -167,10 +173,8 @@ def _optimise_pairs(
     """Update the working set's `beta` in place. Return the steps taken, and whether all were convex."""
     n = len(chosen)
     gathered = np.zeros(n, np.bool_)
-    diagonal = np.empty(n)
     flat = 1e-100
     for t in range(n):
-        diagonal[t] = rows[slots[t], chosen[t]]
         flat = max(flat, 1e-12 * diagonal[t])
 
     for step in range(max_steps):
