@@ -35,7 +35,7 @@ def dual_objective(X, support, beta):
 def compare(name, n_samples):
     X, y = PROBLEMS[name](n_samples, random_state=0)
     X, signs = scale(X), 2.0 * y - 1
-    repeats = 5 if n_samples <= 5000 else 1
+    repeats = 5 if n_samples <= 5000 else 2
     ours, our_seconds = timed(lambda: fit_ours(X, signs), repeats)
     svc = SVC(C=C, gamma="auto", cache_size=CACHE_BYTES >> 20)  # As much cache as ours.
     peer, peer_seconds = timed(lambda: svc.fit(X, y), repeats)

@@ -29,3 +29,11 @@ def test_only_missing_rows_are_fetched_and_the_stalest_goes():
     for samples in [0, 1, 2, 3], [0, 2, 3], [3, 4], [0, 1]:
         cache.slots(np.array(samples))
     assert fetched == [[0, 1, 2, 3], [4], [1]]
+
+
+def test_a_released_row_is_overwritten_before_fresh_memory_is_used():
+    cache = RowCache(np.eye(10).__getitem__, 10)
+    slots = cache.slots(np.array([0, 1]))
+    cache.release(np.array([1]))
+    assert cache.slots(np.array([5])) == slots[1]
+    assert np.flatnonzero(cache.cached).tolist() == [0, 5]

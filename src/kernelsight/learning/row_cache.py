@@ -62,6 +62,10 @@ class RowCache:
         self._last_used[oldest] = self._clock
         return self._slot_of[samples]
 
+    def release(self, samples: np.ndarray) -> None:
+        """Let new rows overwrite these cached ones before they take up fresh memory."""
+        self._last_used[self._slot_of[samples]] = -1
+
     def cached_first(self, samples: np.ndarray) -> np.ndarray:
         """Reorder samples so that a sweep over them evicts no row that it has yet to read."""
         return samples[np.argsort(self._slot_of[samples] < 0, kind="stable")]

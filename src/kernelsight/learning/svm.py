@@ -81,6 +81,8 @@ def solve_svm(
             )
             break
         chosen = _working_set(gradient - intercept, can_rise, can_fall, kernel.cached, size)
+        # Rows that never became support vectors go first; `slots` renews those of the working set.
+        kernel.release(np.flatnonzero(kernel.cached & (beta == 0)))
         slots = kernel.slots(chosen)
         diagonal = _finite(kernel.rows[slots, chosen].astype(np.float64))
         moved = beta[chosen]
