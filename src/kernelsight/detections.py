@@ -1,11 +1,14 @@
 """Boxes as columns, for one frame or a whole recording."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from kernelsight.errors import InputWarning
 
 WORKING_POINT = 0.5
 UNKNOWN = -1
@@ -107,6 +110,16 @@ class FrameResult:
     transform: np.ndarray | None = None
     size: tuple[int, int] | None = None
     problem: str | None = None
+
+
+def gather(results: Iterable[FrameResult], min_score: float = WORKING_POINT) -> Detections:
+    """The boxes of all results as one set, with an `InputWarning` for each frame that was left out."""
+    parts = []
+    for result in results:
+        if result.problem:
+            warnings.warn(result.problem, InputWarning, stacklevel=3)
+        parts.append(result.detections[result.detections.confidence >= min_score])
+    return Detections.concatenate(parts)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -14,18 +14,24 @@ _EDGE_ALLOWANCE = 0.15
 _DISC = np.exp(-(np.mgrid[-5:6, -5:6] ** 2).sum(0) / 24).astype(np.float32)
 
 
-def find_candidates(scene: Scene) -> np.ndarray:
-    """Car-sized poses at the peaks of the motion, each along the edges beneath it."""
+def find_candidates(scene: Scene, budget: int | None = None) -> np.ndarray:
+    """Car-sized poses at the peaks of the motion, each along the edges beneath it.
+
+    With a `budget`, only that many of the highest peaks.
+    """
     length = scene.vehicle_length
     # Parallax and registration error shift edges a little, which is no evidence of a vehicle.
     edges = cv2.morphologyEx(scene.background, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    evidence = cv2.addWeighted(scene.motion, 1.0, edges, -_EDGE_ALLOWANCE, 0).astype(np.float32)
-    evidence = cv2.GaussianBlur(evidence, (0, 0), max(0.12 * length, 0.8))
+    excess = cv2.addWeighted(scene.motion, 1.0, edges, -_EDGE_ALLOWANCE, 0).astype(np.float32)
+    evidence = cv2.GaussianBlur(excess, (0, 0), max(0.12 * length, 0.8))
     noise = float(np.median(evidence[::8, ::8]))
     threshold = max(_MIN_MOTION_IN_CONTRASTS * scene.contrast, _MIN_MOTION_IN_NOISES * noise, 1.0)
     side = 2 * max(1, round(0.15 * length)) + 1
     peaks = (evidence >= cv2.dilate(evidence, np.ones((side, side), np.uint8))) & (evidence > threshold)
-    rows, columns = np.divmod(np.flatnonzero(peaks), peaks.shape[1])
+    places = np.flatnonzero(peaks)
+    if budget is not None:
+        places = places[np.argsort(-evidence.flat[places])[:budget]]
+    rows, columns = np.divmod(places, peaks.shape[1])
     centres = np.column_stack([columns, rows]).astype(float)
     return car_poses(centres, edge_directions(scene.image, centres, length), length)
 

@@ -66,7 +66,9 @@ def cut_patches(image: np.ndarray, poses: np.ndarray, shrink: int = 1) -> np.nda
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def sample_grids(image: np.ndarray, poses: np.ndarray, steps: np.ndarray, rows: int, columns: int) -> np.ndarray:
+def sample_grids(
+    image: np.ndarray, poses: np.ndarray, steps: np.ndarray, rows: int, columns: int
+) -> np.ndarray:
     """Bilinear samples on a grid about each pose, with `steps` pixels between rows and between columns."""
     patches = np.empty((len(poses), rows, columns), np.float32)
     height, width = image.shape

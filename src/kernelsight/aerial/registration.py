@@ -54,8 +54,8 @@ def spread_corners(image: np.ndarray) -> np.ndarray:
     strength = cv2.cornerMinEigenVal(small, 3)[margin:-margin, margin:-margin]
     side = max(4, int(np.sqrt(strength.size) / _GRID))
     rows, columns = strength.shape[0] // side, strength.shape[1] // side
-    cells = strength[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
-    cells = cells.reshape(rows * columns, side * side)
+    blocks = strength[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
+    cells = blocks.reshape(rows * columns, side * side)
     row, column = np.divmod(np.arange(rows * columns), max(columns, 1))
     down, right = np.divmod(cells.argmax(1), side)
     points = np.column_stack([column * side + right, row * side + down]) + margin

@@ -41,6 +41,26 @@ class View:
         x, y = np.divide(self.size, self.image.shape[::-1])
         return np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
 
+    def scaled(self, scale: float) -> "View":
+        if self.size is None or self.image is None:
+            return self
+        width, height = self.size
+        if min(width, height) * scale < MIN_SIDE_PX:
+            fix = "Give larger frames, or check --vehicle-length."
+            return replace(
+                self, problem=f"{self.name} is only {width}x{height} px, too small to search. {fix}"
+            )
+        size = (round(width * scale), round(height * scale))
+        return self.with_image(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA))
+
+    def with_image(self, image: np.ndarray | None) -> "View":
+        """The same view at another resolution."""
+        view = replace(self, image=image)
+        if self.placement is None:
+            return view
+        change = np.linalg.inv(view.to_source) @ self.to_source
+        return replace(view, placement=change @ self.placement @ np.linalg.inv(change))
+
 
 @dataclass(frozen=True)
 class Neighbourhood:
@@ -63,23 +83,18 @@ class Neighbourhood:
         )
 
 
-def load_view(frame: Frame, vehicle_length: float) -> View:
-    """Read a frame, and shrink it until a car is `WORKING_LENGTH` long: the patches hold no more."""
+def working_scale(vehicle_length: float) -> float:
+    """Frames shrink until a car is `WORKING_LENGTH` long: the patches hold no more detail than that."""
+    return min(1.0, WORKING_LENGTH / vehicle_length)
+
+
+def load_view(frame: Frame, scale: float) -> View:
     view = View(frame.index, frame.time, frame.name)
     try:
         image = frame.read(grey=True)
     except InputError as error:
         return replace(view, problem=str(error))
-    height, width = image.shape
-    scale = min(1.0, WORKING_LENGTH / vehicle_length)
-    if min(width, height) * scale < MIN_SIDE_PX:
-        return replace(
-            view,
-            problem=f"{frame.name} is only {width}x{height} px, too small to search for vehicles "
-            f"{vehicle_length:g} px long. Give larger frames, or check --vehicle-length.",
-        )
-    image = cv2.resize(image, (round(width * scale), round(height * scale)), interpolation=cv2.INTER_AREA)
-    return replace(view, size=(width, height), image=image)
+    return replace(view, size=(image.shape[1], image.shape[0]), image=image).scaled(scale)
 
 
 def is_next_key(time: float | None, key_time: float | None) -> bool:

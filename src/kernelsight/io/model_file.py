@@ -1,8 +1,10 @@
 """Model files: safetensors arrays, and one JSON document that says where each belongs."""
 
+import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -16,6 +18,8 @@ from kernelsight.state import State
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 2**31
 _METADATA_KEY = "kernelsight"
+
+T = TypeVar("T")
 
 
 def write_model_file(path: str | Path, kind: str, state: State) -> None:
@@ -31,8 +35,17 @@ def write_model_file(path: str | Path, kind: str, state: State) -> None:
         draft.write_bytes(save(arrays, {_METADATA_KEY: json.dumps(document)}))
 
 
+def describe_model_file(path: str | Path) -> dict[str, str]:
+    """What a run records of its model."""
+    return {"file": Path(path).name, "sha256": hashlib.sha256(Path(path).read_bytes()).hexdigest()}
+
+
 def read_model_file(path: str | Path, kind: str) -> State:
-    """Load the state of a model of this `kind`. Nothing in the file is ever run."""
+    return load_model(path, kind, dict)
+
+
+def load_model(path: str | Path, kind: str, from_state: Callable[[State], T]) -> T:
+    """Load a model of this `kind`. Nothing in the file is ever run."""
     path = Path(path)
     fix = f"Give a file that `kernelsight train {kind}` wrote"
     if not path.is_file():
@@ -49,7 +62,7 @@ def read_model_file(path: str | Path, kind: str) -> State:
                 )
             if document["kind"] != kind:
                 raise InputError(f"{path} holds a model of kind {document['kind']!r}, not {kind!r}. {fix}.")
-            return _decode(document["state"], file)
+            return from_state(_decode(document["state"], file))
     except InputError:
         raise
     except OSError as error:

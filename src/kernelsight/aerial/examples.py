@@ -1,0 +1,142 @@
+"""Labelled scenes to train on, as filmed and as other cameras might have filmed them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from kernelsight.aerial.background import Scene
+from kernelsight.aerial.candidates import find_candidates
+from kernelsight.aerial.labels import labelled_poses
+from kernelsight.aerial.poses import ANGLE, LENGTH, X, offsets, rescale
+from kernelsight.aerial.window import Neighbourhood, SlidingWindow, load_view, working_scale
+from kernelsight.detections import Detections
+from kernelsight.errors import InputError
+from kernelsight.frame import Frame
+from kernelsight.io.clips import Clip
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A change to the footage.
+
+    `car_pixels` lowers the resolution until a car is that long; `misjudged` is the factor by which the
+    vehicle length that the detector assumes is off.
+    """
+
+    gamma: float = 1.0
+    mirrored: bool = False
+    car_pixels: float = np.inf
+    misjudged: float = 1.0
+
+
+AS_FILMED = Camera()
+CAMERAS = (
+    AS_FILMED,
+    Camera(gamma=0.5, mirrored=True, misjudged=1.15),
+    Camera(gamma=1.6, mirrored=True, misjudged=0.87),
+    Camera(gamma=0.7, car_pixels=11, misjudged=0.95),
+    Camera(gamma=1.2, mirrored=True, car_pixels=6, misjudged=1.05),
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A scene with its candidates and its vehicles' poses, in the scene's pixels."""
+
+    clip: str
+    index: int
+    camera: Camera
+    scene: Scene
+    candidates: np.ndarray
+    vehicles: np.ndarray
+    moving: np.ndarray
+
+    def nearest(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pose's nearest vehicle, and its distance: 1 on that vehicle's outline, 0 at its centre."""
+        if not len(self.vehicles):
+            return np.zeros(len(poses), int), np.full(len(poses), np.inf)
+        distances = 2 * np.abs(offsets(self.vehicles[None], poses[:, None])).max(-1)
+        return distances.argmin(1), distances.min(1)
+
+    def away_from_edge(self, poses: np.ndarray) -> np.ndarray:
+        """Vehicles at the edge often go unlabelled, so nothing there may serve as a negative."""
+        margin = 0.7 * self.scene.vehicle_length
+        size = np.array(self.scene.image.shape[::-1])
+        return ((poses[:, :2] > margin) & (poses[:, :2] < size - margin)).all(1)
+
+
+def labelled_length(clip: Clip) -> float:
+    """The length in pixels of the clip's typical vehicle."""
+    lengths = []
+    labelled = set(clip.truth.frame.tolist())
+    for frame in islice((frame for frame in clip.frames if frame.index in labelled), 5):
+        try:
+            lengths.append(labelled_poses(frame.read(grey=True), _truth_of(clip, frame))[:, LENGTH])
+        except InputError:
+            continue  # reported when the scenes are cut
+    if not lengths:
+        raise InputError(
+            f"{clip.name} has no readable frame with a labelled vehicle. Label some, or omit it."
+        )
+    return float(np.median(np.concatenate(lengths)))
+
+
+def cut_examples(
+    clip: Clip, vehicle_length: float, wanted: set[int], problems: list[str]
+) -> Iterator[Example]:
+    """The `wanted` frames under each camera. The reasons for any left out are added to `problems`."""
+    cameras = [camera for camera in CAMERAS if not vehicle_length <= camera.car_pixels < np.inf]
+    windows = {camera: SlidingWindow() for camera in cameras}
+    poses: dict[int, np.ndarray] = {}
+
+    def assumed_length(camera: Camera) -> float:
+        return min(vehicle_length, camera.car_pixels) * camera.misjudged
+
+    def examples(camera: Camera, finished: list[Neighbourhood], shape: tuple[int, ...]) -> Iterator[Example]:
+        for neighbourhood in finished:
+            view = neighbourhood.view
+            if view.problem and camera == AS_FILMED:
+                problems.append(view.problem)
+            if view.problem or view.size is None or view.index not in wanted:
+                continue
+            zoom = np.diag([view.size[0] / shape[1], view.size[1] / shape[0], 1])
+            vehicles = poses[view.index].copy()
+            if camera.mirrored:
+                vehicles[:, X], vehicles[:, ANGLE] = shape[1] - vehicles[:, X], -vehicles[:, ANGLE]
+            vehicles = rescale(vehicles, np.linalg.inv(view.to_source) @ zoom)
+            scene = neighbourhood.scene(assumed_length(camera))
+            moving = clip.truth.moving[clip.truth.frame == view.index] != 0
+            yield Example(clip.name, view.index, camera, scene, find_candidates(scene), vehicles, moving)
+
+    shape: tuple[int, ...] = ()
+    for frame in clip.frames:
+        try:
+            image = frame.read(grey=True)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if frame.index in wanted:
+            poses[frame.index] = labelled_poses(image, _truth_of(clip, frame))
+        for camera, window in windows.items():
+            pixels = _film(image, camera, vehicle_length)
+            filmed = replace(frame, load=Frame.from_array(pixels, frame.index).load)
+            view = load_view(filmed, working_scale(assumed_length(camera)))
+            yield from examples(camera, window.push(view), shape)
+        shape = image.shape
+    for camera, window in windows.items():
+        yield from examples(camera, window.finish(), shape)
+
+
+def _truth_of(clip: Clip, frame: Frame) -> Detections:
+    return clip.truth[clip.truth.frame == frame.index]
+
+
+def _film(image: np.ndarray, camera: Camera, vehicle_length: float) -> np.ndarray:
+    if camera.car_pixels < vehicle_length:
+        scale = camera.car_pixels / vehicle_length
+        image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    tones = np.rint(255 * np.linspace(0, 1, 256) ** camera.gamma).astype(np.uint8)
+    return cv2.LUT(cv2.flip(image, 1) if camera.mirrored else image, tones)

@@ -1,0 +1,94 @@
+"""`kernelsight detect`: footage in, a run folder out."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kernelsight.cli.display import showing_progress
+from kernelsight.progress import Progress
+
+if TYPE_CHECKING:
+    from kernelsight.detections import FrameResult
+    from kernelsight.io.frames import Recording
+    from kernelsight.io.results import RunSummary
+
+app = typer.Typer(no_args_is_help=True, help="Find vehicles in footage.")
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...", help="A video, a folder of frames or images. Several are one recording."
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")]
+Model = Annotated[Path | None, typer.Option(help="A model file. By default the bundled one.")]
+MinScore = Annotated[float, typer.Option(min=0, max=1, help="Write the boxes from this score up.")]
+Fps = Annotated[float | None, typer.Option(help="Frames a second, for frames without times.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command wrote there.")]
+
+_PROBLEMS_SHOWN = 10
+
+
+@app.command()
+def aerial(
+    inputs: Inputs,
+    out: Out,
+    model: Model = None,
+    min_score: MinScore = 0.5,
+    fps: Fps = None,
+    vehicle_length: Annotated[
+        float | None,
+        typer.Option(metavar="PX", help="A car's length in pixels. By default worked out from the footage."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the moving vehicles in footage from an aircraft or a drone."""
+    from kernelsight.io.frames import read_frames
+
+    frames = read_frames(*inputs, fps=fps)
+
+    from kernelsight.aerial.detector import AerialDetector
+
+    started = time.perf_counter()
+    detector = AerialDetector(model, vehicle_length)
+    detector.options["fps"] = fps
+    run = {"scene": "aerial", "model": detector.model.source, "options": detector.options}
+    summary = _write(out, detector.run(frames), frames, min_score=min_score, overwrite=overwrite, **run)
+    if vehicle_length is None:
+        typer.echo(f"A car is about {detector.vehicle_length:g} px long here. If not, give --vehicle-length.")
+    _conclude(summary, out, time.perf_counter() - started)
+
+
+def _followed(
+    results: Iterable["FrameResult"], count: int | None, progress: Progress
+) -> Iterator["FrameResult"]:
+    """Pass results on, showing progress and the first problems."""
+    progress("Getting ready (the first run after installing also compiles)", 0)
+    problems = 0
+    for done, result in enumerate(results, 1):
+        progress("Detecting", min(done / count, 1) if count else 0)
+        problems += result.problem is not None
+        if result.problem and problems <= _PROBLEMS_SHOWN:
+            print(f"Left out: {result.problem}", file=sys.stderr)
+        yield result
+
+
+def _write(out: Path, results: Iterable["FrameResult"], frames: "Recording", **run: Any) -> "RunSummary":
+    from kernelsight.io.results import write_run
+
+    with showing_progress() as progress:
+        return write_run(out, _followed(results, frames.frame_count, progress), inputs=frames.inputs, **run)
+
+
+def _conclude(summary: "RunSummary", out: Path, seconds: float) -> None:
+    searched = summary.frames - summary.left_out
+    typer.echo(f"{summary.boxes} boxes in {searched} frames ({seconds:.1f} s): {out / 'detections.csv'}")
+    if summary.left_out:
+        typer.echo(
+            f"{summary.left_out} of {summary.frames} frames left out: see {out / 'frames.csv'}", err=True
+        )
+        raise typer.Exit(1)

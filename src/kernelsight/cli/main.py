@@ -1,0 +1,42 @@
+"""The `kernelsight` command. Commands import what they need when they run, so that help is quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from kernelsight import __version__
+from kernelsight.cli import demo, detect, evaluate, train
+from kernelsight.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.add_typer(detect.app, name="detect")
+app.add_typer(train.app, name="train")
+app.command()(evaluate.evaluate)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"kernelsight {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find vehicles in aerial imagery, on an ordinary CPU."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="kernelsight")
+        except InputError as error:
+            typer.echo(f"Error: {error}", err=True)
+            sys.exit(2)

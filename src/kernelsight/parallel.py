@@ -1,0 +1,32 @@
+"""Threads for work that releases the interpreter lock: OpenCV, BLAS and Numba."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numba
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@contextmanager
+def worker_threads() -> Iterator[Executor]:
+    """As many threads as Numba may use, which joblib lowers in its workers, with one BLAS thread each."""
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(numba.get_num_threads()) as pool:
+        yield pool
+
+
+def map_ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, but works a few items ahead. `Executor.map` would take all the items at once."""
+    running: deque[Future[R]] = deque()
+    ahead = numba.get_num_threads() + 1
+    for item in items:
+        running.append(pool.submit(function, item))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

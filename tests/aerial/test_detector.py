@@ -1,0 +1,99 @@
+import runpy
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from kernelsight import AerialDetector, Frame, InputError, InputWarning, evaluate, read_frames, write_run
+from kernelsight.aerial.registration import project
+from kernelsight.analysis.evaluation import AERIAL
+from kernelsight.detections import gather
+from kernelsight.io.model_file import read_model_file, write_model_file
+from kernelsight.simulation.flight import Flight
+
+
+def as_frames(images):
+    return [Frame.from_array(image, index) for index, image in enumerate(images)]
+
+
+def problems(images):
+    results = list(AerialDetector(vehicle_length=24).run(as_frames(images)))
+    assert [result.index for result in results] == list(range(len(images)))
+    return {result.index: result.problem for result in results if result.problem}
+
+
+def test_finds_the_moving_vehicles_and_the_camera_motion(flight):
+    detector = AerialDetector()
+    results = list(detector.run(iter(flight.frames)))
+    score = evaluate(gather(results), flight.truth, AERIAL, flight.size)
+    assert score.f1 > 0.85 and score.iou > 0.65 and score.moving_right > 0.95
+    assert detector.vehicle_length == pytest.approx(24, rel=0.15)
+    points = np.array([[100.0, 100], [400, 300]])
+    for result, true in zip(results, flight.transforms, strict=True):
+        assert project(result.transform, points) == pytest.approx(project(true, points), abs=1)
+
+
+def test_fast_video_is_searched_against_frames_further_apart():
+    flight = Flight(seed=1, frames=90, size=(400, 300), vehicle_length=24, fps=30)
+    assert evaluate(AerialDetector().detect(flight.frames), flight.truth, AERIAL, flight.size).f1 > 0.8
+
+
+@pytest.mark.parametrize("stop", [1, 10])
+def test_a_saved_detector_goes_on_as_an_unbroken_run(flight, tmp_path, stop):
+    frames, detector = list(flight.frames), AerialDetector(vehicle_length=24)
+    expected = detector.detect(frames, min_score=0)
+    results = [result for frame in frames[:stop] for result in detector.push(frame)]
+    write_model_file(tmp_path / "state", "detector", detector.get_state())
+    detector = AerialDetector.from_state(read_model_file(tmp_path / "state", "detector"))
+    results += [result for frame in frames[stop:] for result in detector.push(frame)] + detector.finish()
+    found = gather(results, min_score=0)
+    assert found.xyxy == pytest.approx(expected.xyxy, abs=1e-3)
+    assert found.confidence == pytest.approx(expected.confidence, abs=1e-4)
+
+
+@pytest.mark.parametrize("place", [0, 1, 5, 11])
+@pytest.mark.parametrize(("fault", "words"), [("blank", "could not be registered"), ("size", "one size")])
+def test_one_bad_frame_costs_only_itself(flight_images, place, fault, words):
+    images = list(flight_images)
+    images[place] = np.zeros_like(images[0]) if fault == "blank" else images[place][:200]
+    found = problems(images)
+    assert list(found) == [place]
+    assert words in found[place] and f"frame {place}" in found[place]
+
+
+def test_a_cut_starts_a_new_shot_with_no_way_back_to_frame_0(flight_images):
+    images = flight_images[:6] + [image[::-1] for image in flight_images[6:]]
+    results = list(AerialDetector(vehicle_length=24).run(as_frames(images)))
+    assert not any(result.problem for result in results)
+    assert [result.transform is None for result in results] == [False] * 6 + [True] * 6
+
+
+def test_detect_warns_of_a_frame_left_out(flight_images):
+    with pytest.warns(InputWarning, match="frame 4"):
+        AerialDetector(vehicle_length=24).detect(as_frames([*flight_images[:4], flight_images[4] * 0]))
+
+
+def test_asks_for_the_length_where_nothing_moves(flight_images):
+    with pytest.raises(InputError, match="--vehicle-length"):
+        AerialDetector().detect(as_frames(flight_images[:1] * 5))
+
+
+def test_memory_does_not_grow_with_the_frames(flight_images):
+    detector = AerialDetector(vehicle_length=24)
+    held = []
+    tracemalloc.start()
+    for index in range(60):
+        detector.push(Frame.from_array(flight_images[abs(index % 22 - 11)], index))
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[-1] - held[20] < 3 * flight_images[0].nbytes
+
+
+def test_accuracy_on_real_footage(shared, tmp_path):
+    pairs = []
+    for folder in (shared / "data/aerial/kit/test").iterdir():
+        results = AerialDetector().run(read_frames(folder))
+        write_run(tmp_path / folder.name, results, inputs=[folder], model={}, options={})
+        pairs.append((tmp_path / folder.name / "detections.csv", folder / "truth.csv"))
+    figures = runpy.run_path(str(shared / "score.py"))["score"]("aerial", pairs)
+    assert figures["f1"] >= 0.86 and figures["iou"] >= 0.6

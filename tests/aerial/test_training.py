@@ -1,0 +1,31 @@
+import pytest
+
+from kernelsight import AerialDetector, AerialModel, InputError, evaluate, train_aerial
+from kernelsight.aerial.confirmer import ConfirmerSettings
+from kernelsight.aerial.model import BUNDLED
+from kernelsight.analysis.evaluation import AERIAL
+from kernelsight.simulation.flight import Flight
+
+
+def test_a_model_trained_on_one_flight_works_on_another(flight, flight_images, write_clip, tmp_path):
+    steps = []
+    settings = ConfirmerSettings(cascade_samples=100, first_samples=600, mined_samples=200)
+    clip = write_clip(flight_images, flight.truth)
+    model = train_aerial(clip, settings=settings, progress=lambda step, done: steps.append(done))
+    assert steps == sorted(steps) and len(steps) > 5
+    assert model.card["validation"][-1]["f1"] > 0.8
+    model.save(tmp_path / "model")
+    other = Flight(seed=4, frames=8, size=(480, 360), vehicle_length=24)
+    found = AerialDetector(tmp_path / "model", vehicle_length=24).detect(other.frames)
+    assert evaluate(found, other.truth, AERIAL, other.size).f1 > 0.7
+    assert found.confidence == pytest.approx(AerialDetector(model, 24).detect(other.frames).confidence)
+
+
+def test_too_few_labels_are_refused(flight, flight_images, write_clip):
+    with pytest.raises(InputError, match="Label more frames"):
+        train_aerial(write_clip(flight_images[:4], flight.truth[:3]))
+
+
+def test_the_bundled_model_is_small_and_names_its_data():
+    assert BUNDLED.stat().st_size < 5e6
+    assert AerialModel.load().card["clips"] == ["MunichCrossroad01", "MunichCrossroad02", "MunichStreet03"]
