@@ -69,7 +69,8 @@ def _fit_gate(examples: Sequence[Example], random: np.random.Generator) -> Perce
         chosen = (on_moving & (drawn < 2 * share)) | (clear & (drawn < share))
         rows.append(glimpse(example.scene, half_turns(poses[chosen], random)))
         labels.append(on_moving[chosen])
-    return Perceptron.fit(np.vstack(rows), np.concatenate(labels), (96, 32), 8, 0.05, random)
+    targets = np.concatenate(labels)[:, None]
+    return Perceptron.fit(np.vstack(rows), targets, (96, 32), random, n_logistic=1, steps=2000)
 
 
 def _fit_stepper(examples: Sequence[Example], random: np.random.Generator) -> Perceptron:
@@ -91,4 +92,4 @@ def _fit_stepper(examples: Sequence[Example], random: np.random.Generator) -> Pe
         poses = half_turns(corrected(starts, way), random)
         rows.append(close_look(example.scene, poses))
         targets.append(np.clip(corrections(poses, example.vehicles[example.nearest(poses)[0]]), -2.5, 2.5))
-    return Perceptron.fit(np.vstack(rows), np.vstack(targets), (192, 64), 12, 0.05, random)
+    return Perceptron.fit(np.vstack(rows), np.vstack(targets), (192, 64), random, steps=4000)
