@@ -17,28 +17,35 @@ def encode_labels(
     """Return the classes, each sample's index into them, and its sample weight times its class weight."""
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
-    weights = np.ones(len(y))
-    if sample_weight is not None:
-        weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-        if weights.shape != y.shape:
-            raise ValueError(f"sample_weight has shape {weights.shape}; give one weight a sample, {y.shape}.")
-    _check_weights(weights, codes, "sample_weight")
+    weights = sample_weights(sample_weight, len(y))
     if class_weight is not None:
         # "balanced" divides by each class's total weight, which may be 0.
         with np.errstate(divide="ignore"):
             by_class = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
         weights = weights * np.where(weights > 0, by_class[codes], 0)
-        _check_weights(weights, codes, "class_weight")
+        _check_weights(weights, "class_weight")
+    if np.ptp(codes[weights > 0]) == 0:
+        raise ValueError("Only one class has samples of positive weight; a classifier needs two or more.")
     return classes, codes, weights
 
 
-def _check_weights(weights: np.ndarray, codes: np.ndarray, name: str) -> None:
+def sample_weights(sample_weight: ArrayLike | None, n_samples: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_samples)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_samples,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; give one weight a sample, {(n_samples,)}."
+        )
+    _check_weights(weights, "sample_weight")
+    return weights
+
+
+def _check_weights(weights: np.ndarray, name: str) -> None:
     if not np.isfinite(weights).all() or (weights < 0).any():
         raise ValueError(f"{name} has negative or non-finite values; use finite weights of 0 or more.")
     if not weights.any():
         raise ValueError(f"Every weight is zero after {name}; give some samples a positive weight.")
-    if np.ptp(codes[weights > 0]) == 0:
-        raise ValueError("Only one class has samples of positive weight; a classifier needs two or more.")
 
 
 def merge_duplicates(X: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,8 +55,8 @@ def merge_duplicates(X: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> t
     nor on whether one is repeated or weighted.
     """
     kept = np.flatnonzero(weights)
-    table = np.empty((len(kept), X.shape[1] + 1), X.dtype)
-    table[:, :-1], table[:, -1] = X[kept], codes[kept]
+    parts = [X[kept], codes[kept, None].astype(np.float64)]
+    table = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
     records = table.view(np.dtype((np.void, table.strides[0]))).ravel()
     _, first, group = np.unique(records, return_index=True, return_inverse=True)
     return kept[first], np.bincount(group, weights[kept])

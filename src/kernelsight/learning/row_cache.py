@@ -82,13 +82,20 @@ class RowCache:
         total = np.zeros(len(vector))
         samples = self.cached_first(np.flatnonzero(vector))
         for part, slots in self.sweep(samples):
-            _add_rows(self.rows, slots, vector[samples[part]], total)
+            add_rows(self.rows, slots, vector[samples[part]], total)
         return total
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
-    for k in range(len(slots)):
+def add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
+    """`total += factors @ rows[slots]`, without copying the rows."""
+    whole = len(slots) - len(slots) % 4
+    for k in range(0, whole, 4):
+        p, q, r, s = rows[slots[k]], rows[slots[k + 1]], rows[slots[k + 2]], rows[slots[k + 3]]
+        a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        for t in range(len(total)):
+            total[t] += a * p[t] + b * q[t] + c * r[t] + d * s[t]
+    for k in range(whole, len(slots)):
         row, factor = rows[slots[k]], factors[k]
         for t in range(len(total)):
             total[t] += factor * row[t]

@@ -42,6 +42,7 @@ class SVMSolution:
     objective: float
     duality_gap: float
     n_steps: int
+    converged: bool
 
 
 def solve_svm(
@@ -52,15 +53,17 @@ def solve_svm(
     start: np.ndarray | None = None,
     tol: float = 1e-3,
     max_steps: int | None = None,
+    response: np.ndarray | None = None,
 ) -> SVMSolution:
     """Solve until no pair of samples violates optimality by more than `tol`, which is LIBSVM's rule.
 
     Arrays are float64 of shape (n_samples,), with `lower <= 0 <= upper`. `start` is any feasible `beta`,
-    such as the solution for a nearby kernel. Warns if `max_steps` pair updates are not enough, and raises
-    ValueError if the kernel shows negative curvature or is not finite.
+    such as the solution for a nearby kernel, and `response` is `K @ start` if that is known. Warns if
+    `max_steps` pair updates are not enough, and raises ValueError if the kernel shows negative curvature
+    or is not finite.
     """
     beta = np.zeros(len(linear)) if start is None else start.copy()
-    gradient = linear - _finite(kernel.dot(beta))
+    gradient = linear - finite(kernel.dot(beta) if response is None else response)
     max_steps = 5_000_000 + 200 * len(beta) if max_steps is None else max_steps
     size = min(_WORKING_SET, kernel.capacity)
     block = np.empty(size * size, kernel.rows.dtype)
@@ -84,7 +87,7 @@ def solve_svm(
         # Rows that never became support vectors go first; `slots` renews those of the working set.
         kernel.release(np.flatnonzero(kernel.cached & (beta == 0)))
         slots = kernel.slots(chosen)
-        diagonal = _finite(kernel.rows[slots, chosen].astype(np.float64))
+        diagonal = finite(kernel.rows[slots, chosen].astype(np.float64))
         moved = beta[chosen]
         # Polishing one working set is wasted while the samples outside it are far from optimal.
         target = max(0.9 * tol, 0.1 * (top - bottom)) if len(chosen) < len(beta) else 0.9 * tol
@@ -95,7 +98,7 @@ def solve_svm(
         )  # fmt: skip
         change = np.zeros(len(beta))
         change[chosen] = moved - beta[chosen]
-        response = _finite(kernel.dot(change))
+        response = finite(kernel.dot(change))
         scale = np.abs(diagonal).max() * (change * change).sum()
         if not convex or (change * response).sum() < -_INDEFINITE * scale:
             raise ValueError(
@@ -108,10 +111,11 @@ def solve_svm(
 
     residual = gradient - intercept
     gap = residual @ (np.where(residual > 0, upper, lower) - beta)
-    return SVMSolution(beta, intercept, gradient, float(beta @ (linear + gradient) / 2), float(gap), n_steps)
+    objective = float(beta @ (linear + gradient) / 2)
+    return SVMSolution(beta, intercept, gradient, objective, float(gap), n_steps, bool(top - bottom <= tol))
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
+def finite(values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
         raise ValueError("The kernel has NaN or infinite values. Check its parameters and the features.")
     return values

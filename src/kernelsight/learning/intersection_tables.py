@@ -1,0 +1,163 @@
+"""Intersection kernels as exact tables, whose cost does not grow with the number of support vectors.
+
+For each column, `sum_i c_i * min(x, s_i)` is piecewise linear in x (Maji, Berg and Malik, 2008).
+Both classes take transposed points, weights of shape (n_features, n_problems), and coefficients of shape
+(n_problems, n_points). `look_up` gives shape (n_queries, n_problems).
+"""
+
+import numpy as np
+from numba import njit
+
+# Queries taken together, so that one column's table is read from memory once for them all.
+_QUERY_TILE = 4096
+
+
+class ByteTables:
+    """For uint8 points and queries: one entry for each value up to the column's largest."""
+
+    def __init__(self, points: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> None:
+        self._tops = points.max(axis=1, initial=0) * weights.any(axis=1)
+        self._starts = np.r_[0, np.cumsum(self._tops, dtype=np.int64)]
+        self._table = _byte_table(points, self._starts, weights, np.ascontiguousarray(coefficients.T))
+
+    def look_up(self, X: np.ndarray) -> np.ndarray:
+        return _sum_bytes(np.ascontiguousarray(X), self._tops, self._starts, self._table)
+
+
+class KnotTables:
+    """For real values: a line between each two sorted points, found through a grid of equal buckets."""
+
+    def __init__(self, points: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> None:
+        self._columns = np.flatnonzero(weights.any(axis=1))
+        values = points[self._columns]
+        order = np.argsort(values, axis=1)
+        ranked = np.take_along_axis(values, order, axis=1).astype(np.float64, copy=False)
+        sizes = 2 + np.count_nonzero(np.diff(ranked, axis=1), axis=1)
+        self._starts = np.r_[0, np.cumsum(sizes)]
+        self._densities = (sizes - 1) / np.maximum(ranked[:, -1], 1e-290)
+        self._tables = _knot_tables(
+            ranked,
+            order,
+            self._starts,
+            self._densities,
+            weights[self._columns],
+            np.ascontiguousarray(coefficients.T),
+        )
+
+    def look_up(self, X: np.ndarray) -> np.ndarray:
+        queries = np.ascontiguousarray(X, np.float64)
+        return _sum_lines(queries, self._columns, self._starts, self._densities, *self._tables)
+
+
+@njit(cache=True, nogil=True)
+def _byte_table(
+    points: np.ndarray, starts: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
+) -> np.ndarray:
+    """Entry `starts[c] + v - 1` is column c's share of the decision at value v."""
+    n_problems = coefficients.shape[1]
+    table = np.zeros((starts[-1], n_problems))
+    holders = np.zeros(points.shape[1] + 1, np.int64)
+    for c in range(len(points)):
+        first, last = starts[c], starts[c + 1] - 1
+        if last < first:
+            continue
+        count = 0
+        for i in range(points.shape[1]):
+            holders[count] = i
+            count += points[c, i] > 0
+        for i in holders[:count]:
+            for p in range(n_problems):
+                table[first + points[c, i] - 1, p] += coefficients[i, p] * weights[c, p]
+        # The slope up to a value is the sum over the points that reach it; the entries sum the slopes.
+        for p in range(n_problems):
+            for entry in range(last, first, -1):
+                table[entry - 1, p] += table[entry, p]
+            for entry in range(first, last):
+                table[entry + 1, p] += table[entry, p]
+    return table
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _sum_bytes(X: np.ndarray, tops: np.ndarray, starts: np.ndarray, table: np.ndarray) -> np.ndarray:
+    result = np.zeros((len(X), table.shape[1]))
+    entries = np.zeros(len(tops) + 1, np.uint64)
+    for i in range(len(X)):
+        # Listed without a branch, and read afterwards, so that the cache misses overlap.
+        query, count = X[i], np.uint64(0)
+        for c in range(len(tops)):
+            value = min(query[c], tops[c])
+            entries[count] = starts[c] + value - 1
+            count += np.uint64(value > 0)
+        for p in range(table.shape[1]):
+            total = 0.0
+            for e in range(count):
+                total += table[entries[e], p]
+            result[i, p] = total
+    return result
+
+
+@njit(cache=True, nogil=True)
+def _knot_tables(
+    ranked: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    densities: np.ndarray,
+    weights: np.ndarray,
+    coefficients: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's distinct values then infinity, the line that ends at each, and each bucket's first knot."""
+    n_problems = coefficients.shape[1]
+    knots = np.full(starts[-1], np.inf)
+    lines = np.zeros((starts[-1], n_problems, 2))
+    buckets = np.zeros(starts[-1], np.int64)
+    for c in range(len(ranked)):
+        first, last = starts[c], starts[c + 1] - 1
+        knot = first
+        for t in range(ranked.shape[1]):
+            knot += t > 0 and ranked[c, t] != ranked[c, t - 1]
+            knots[knot] = ranked[c, t]
+            for p in range(n_problems):
+                factor = coefficients[order[c, t], p] * weights[c, p]
+                lines[knot + 1, p, 0] += factor * ranked[c, t]
+                lines[knot, p, 1] += factor
+        for p in range(n_problems):
+            for step in range(last - first):
+                lines[first + step + 1, p, 0] += lines[first + step, p, 0]
+                lines[last - step - 1, p, 1] += lines[last - step, p, 1]
+        knot = first
+        for bucket in range(last - first):
+            while knots[knot] * densities[c] < bucket:
+                knot += 1
+            buckets[first + bucket] = knot
+        buckets[last] = last
+    return knots, lines, buckets
+
+
+@njit(cache=True, nogil=True)
+def _sum_lines(
+    X: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    densities: np.ndarray,
+    knots: np.ndarray,
+    lines: np.ndarray,
+    buckets: np.ndarray,
+) -> np.ndarray:
+    result = np.zeros((len(X), lines.shape[1]))
+    for top in range(0, len(X), _QUERY_TILE):
+        for c in range(len(columns)):
+            last_bucket = starts[c + 1] - starts[c] - 2
+            for i in range(top, min(top + _QUERY_TILE, len(X))):
+                x = X[i, columns[c]]
+                if x > 0:
+                    bucket = starts[c] + int(min(x * densities[c], last_bucket))
+                    low, high = buckets[bucket], buckets[bucket + 1]
+                    while high - low > 3:
+                        middle = (low + high) >> 1
+                        low, high = (middle + 1, high) if knots[middle] < x else (low, middle)
+                    # Most buckets hold three knots at most, and these steps need no branch.
+                    for _ in range(3):
+                        low += knots[low] < x
+                    for p in range(lines.shape[1]):
+                        result[i, p] += lines[low, p, 0] + x * lines[low, p, 1]
+    return result
