@@ -1,0 +1,63 @@
+"""Checks on what a user gives the incremental classifier."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernelsight.learning.kernels import KernelSet
+
+
+def checked_ids(ids: ArrayLike) -> np.ndarray:
+    values = np.asarray(list(ids) if isinstance(ids, set) else ids).ravel()
+    if len(values) and values.dtype.kind not in "iu":
+        raise ValueError(f"Ids are whole numbers from sample_ids_, not values of type {values.dtype}.")
+    return values.astype(np.int64)
+
+
+def checked_weights(
+    sample_weight: ArrayLike | None, labels: np.ndarray, class_weight: Mapping[Any, float] | None
+) -> np.ndarray:
+    """Each sample's weight times its class's. Unlike a batch, a stream may lack any of the classes."""
+    weights = np.ones(len(labels)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+    if weights.shape != labels.shape:
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; give one weight a sample, {labels.shape}."
+        )
+    if class_weight is not None:
+        if not isinstance(class_weight, Mapping):
+            raise ValueError(
+                f"class_weight must be a dict, not {class_weight!r}: a balance shifts with every sample. "
+                "sklearn.utils.compute_class_weight gives weights from typical labels."
+            )
+        weights = weights * [class_weight.get(label, 1) for label in labels.tolist()]
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise ValueError("sample_weight or class_weight has negative or non-finite values; use 0 or more.")
+    return weights
+
+
+def per_kernel(values: ArrayLike, n_kernels: int, name: str) -> np.ndarray:
+    array = np.array(values)
+    if array.dtype.kind not in "iuf" or array.shape != (n_kernels,):
+        raise ValueError(f"{name} must be numbers, one for each of the {n_kernels} kernels, not {values!r}.")
+    if not (np.isfinite(array).all() and array.min() >= 0 and array.any()):
+        raise ValueError(f"{name} must be finite, 0 or more, and not all 0; got {values!r}.")
+    return array.astype(np.float64)
+
+
+def fit_kernels(
+    kernels: Any, X: np.ndarray, names: np.ndarray | None, weights: np.ndarray, scales: ArrayLike | None
+) -> KernelSet:
+    fitted = KernelSet.fit(kernels, X, names, weights)
+    by_trace = np.array([kernel.normalize == "trace" for kernel in fitted.kernels])
+    if by_trace.any():
+        # A kernel without a trace so far would dwarf the normalised ones once its features appear.
+        blank = fitted.diagonal(X) @ weights == 0
+        fitted.scales[by_trace & blank] = fitted.scales[by_trace & ~blank].min(initial=1)
+    if scales is not None:
+        factors = per_kernel(scales, len(fitted), "kernel_scales")
+        if not factors.all():
+            raise ValueError("kernel_scales must be above 0. Leave out a kernel that is not wanted.")
+        fitted.scales *= factors
+    return fitted
