@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kernelsight.io.model_file import read_model_file, write_model_file
+from kernelsight.io.estimators import load_estimator, save_estimator
 from kernelsight.learning import incremental, kkt_update
 from kernelsight.learning.incremental import IncrementalMKLClassifier
 from kernelsight.learning.kernels import Kernel
@@ -126,7 +126,7 @@ def test_real_data_follows_the_path_in_constant_memory():
 @pytest.mark.parametrize("weights", ["uniform", [0.1, 0, 2, 0.3]])
 def test_fixed_weights_give_the_svm(weights):
     X, y = make_data(0)
-    model = IncrementalMKLClassifier(KERNELS, C=3, kernel_weights=weights, class_weight={0: 2})
+    model = IncrementalMKLClassifier(KERNELS, C=3, weighting=weights, class_weight={0: 2})
     for i in range(60):
         model.partial_fit(X[i : i + 1], y[i : i + 1])
     model.forget(range(10))
@@ -232,7 +232,7 @@ def test_an_interrupted_update_changes_nothing(monkeypatch):
         ({"class_weight": "balanced"}, "dict"),
         ({"C": 0}, "C"),
         ({"max_samples": 0}, "max_samples"),
-        ({"kernel_weights": [1, 1]}, "one for each"),
+        ({"weighting": [1, 1]}, "one for each"),
         ({"kernels": Kernel("intersection")}, "Negative"),
         ({"kernels": Kernel(cdist)}, "semi-definite"),
     ],
@@ -258,8 +258,8 @@ def test_a_restored_model_goes_on_as_the_original(way, histograms, tmp_path):
     model = IncrementalMKLClassifier(kernels, C=100, max_samples=50, class_weight={"bus": 2})
     model.fit(X[:40], y[:40]).partial_fit(X[40:60], y[40:60]).forget([20, 33])
     if way == "file":
-        write_model_file(tmp_path / "model", "test", model.get_state())
-        restored = IncrementalMKLClassifier.from_state(read_model_file(tmp_path / "model", "test"))
+        save_estimator(model, tmp_path / "model")
+        restored = load_estimator(tmp_path / "model")
     else:
         restored = pickle.loads(pickle.dumps(model))
     for each in (model, restored):

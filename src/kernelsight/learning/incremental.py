@@ -14,7 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
-from kernelsight.learning.incremental_inputs import checked_ids, checked_weights, fit_kernels, per_kernel
+from kernelsight.learning.estimator_state import describe, rebuild
+from kernelsight.learning.incremental_inputs import checked_ids, checked_weights, fit_kernels, fixed_weights
 from kernelsight.learning.kernels import DTYPES, Kernel
 from kernelsight.learning.kkt_update import Machine, Problem, solve_in_batch, update
 from kernelsight.learning.one_vs_rest import decide, dual_bounds, problem_signs, stack_decisions
@@ -38,8 +39,8 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         By default, RBF kernels of several widths. The first batch fixes any automatic gamma or scale.
     C : float
         The cost of a margin error. Like `class_weight`, it applies to each sample as it arrives.
-    kernel_weights : None, "uniform" or array of shape (n_kernels,)
-        None learns them. Fixed weights give the exact incremental SVM.
+    weighting : "learned", "uniform" or array of shape (n_kernels,)
+        Whether the kernel weights are learned or held fixed, which gives the exact incremental SVM.
     kernel_scales : array of shape (n_kernels,), optional
         A factor for each kernel, on top of its `normalize`.
     max_samples : int, optional
@@ -71,7 +72,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         kernels: Sequence[Kernel] | Kernel | None = None,
         *,
         C: float = 1.0,
-        kernel_weights: ArrayLike | None = None,
+        weighting: str | ArrayLike = "learned",
         kernel_scales: ArrayLike | None = None,
         max_samples: int | None = None,
         class_weight: Mapping[Any, float] | None = None,
@@ -79,7 +80,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.kernels = kernels
         self.C = C
-        self.kernel_weights = kernel_weights
+        self.weighting = weighting
         self.kernel_scales = kernel_scales
         self.max_samples = max_samples
         self.class_weight = class_weight
@@ -176,13 +177,8 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
 
     def get_state(self) -> State:
         """All that is needed to go on, except the kernel values, which are computed again."""
-        self._check_fitted()
-        kernels = [self.kernels] if isinstance(self.kernels, Kernel) else self.kernels
-        return {
-            "params": self.get_params(deep=False) | {"kernels": None, "class_weight": None},
-            "kernels": None if kernels is None else [kernel.get_state() for kernel in kernels],
-            "class_weight": None if self.class_weight is None else list(self.class_weight.items()),
-            "fitted": {name: value for name, value in vars(self).items() if name.endswith("_")},
+        return describe(self) | {
+            "counts": [self.n_samples_seen_, self.n_updates_, self.n_rescues_],
             "roster": asdict(self._roster),
             "store": self._store.get_state(self._roster.held),
             "machines": [asdict(machine) for machine in self._machines],
@@ -190,17 +186,14 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        model = cls(**state["params"])
-        if state["kernels"] is not None:
-            model.kernels = [Kernel.from_state(kernel) for kernel in state["kernels"]]
-        if state["class_weight"] is not None:
-            model.class_weight = dict(state["class_weight"])
-        model.__dict__.update({name: value for name, value in state["fitted"].items() if name.endswith("_")})
-        model._roster = roster = Roster(**state["roster"])
-        model._store = SampleStore.from_state(state["store"], roster.held, len(roster.ids))
+        roster = Roster(**state["roster"])
+        store = SampleStore.from_state(state["store"], roster.held, len(roster.ids))
+        model = rebuild(cls, state, store.kernels.n_features)
+        model._roster, model._store = roster, store
+        model.n_samples_seen_, model.n_updates_, model.n_rescues_ = state["counts"]
         model._machines = [Machine(**machine) for machine in state["machines"]]
         # Compiled loops trust these shapes.
-        shape = model._store.n_tabled, len(roster.ids)
+        shape = store.n_tabled, len(roster.ids)
         if any(
             m.responses.shape != shape or m.weights.shape + m.beta.shape != shape for m in model._machines
         ):
@@ -227,11 +220,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         counts = checked_weights(sample_weight, labels, None)
         kernels = fit_kernels(self.kernels, table, names, counts, self.kernel_scales)
-        fixed = None
-        if isinstance(self.kernel_weights, str) and self.kernel_weights == "uniform":
-            fixed = np.full(len(kernels), 1 / len(kernels))
-        elif self.kernel_weights is not None:
-            fixed = per_kernel(self.kernel_weights, len(kernels), "kernel_weights")
+        fixed = fixed_weights(self.weighting, len(kernels))
         self._store = SampleStore(kernels, fixed, np.zeros((table.shape[1], 0), table.dtype))
         self._roster = Roster.empty()
         self._machines = []

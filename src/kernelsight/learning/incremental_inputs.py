@@ -37,7 +37,16 @@ def checked_weights(
     return weights
 
 
-def per_kernel(values: ArrayLike, n_kernels: int, name: str) -> np.ndarray:
+def fixed_weights(weighting: str | ArrayLike, n_kernels: int) -> np.ndarray | None:
+    """None if the weights are to be learned."""
+    if not isinstance(weighting, str):
+        return _per_kernel(weighting, n_kernels, "weighting")
+    if weighting not in ("learned", "uniform"):
+        raise ValueError(f"weighting must be 'learned', 'uniform' or an array, not {weighting!r}.")
+    return np.full(n_kernels, 1 / n_kernels) if weighting == "uniform" else None
+
+
+def _per_kernel(values: ArrayLike, n_kernels: int, name: str) -> np.ndarray:
     array = np.array(values)
     if array.dtype.kind not in "iuf" or array.shape != (n_kernels,):
         raise ValueError(f"{name} must be numbers, one for each of the {n_kernels} kernels, not {values!r}.")
@@ -56,7 +65,7 @@ def fit_kernels(
         blank = fitted.diagonal(X) @ weights == 0
         fitted.scales[by_trace & blank] = fitted.scales[by_trace & ~blank].min(initial=1)
     if scales is not None:
-        factors = per_kernel(scales, len(fitted), "kernel_scales")
+        factors = _per_kernel(scales, len(fitted), "kernel_scales")
         if not factors.all():
             raise ValueError("kernel_scales must be above 0. Leave out a kernel that is not wanted.")
         fitted.scales *= factors

@@ -195,7 +195,7 @@ class _System:
     def serves(self, weights: np.ndarray, slack: np.ndarray, wanted: float) -> bool:
         """Whether a leg with these old factors should shrink the error by `wanted`, or nearly as new ones."""
         drift = (np.abs(weights - self.weights) / (weights + 0.3 / len(weights))).max()
-        return bool(drift < min(max(3 * wanted, 0.02), 0.2) and not (slack[self.outside] < 0).any())
+        return bool(drift < min(max(3 * wanted, 0.1), 0.2) and not (slack[self.outside] < 0).any())
 
     def leg(
         self, machine: Machine, residual: np.ndarray, q: np.ndarray, damping: float
