@@ -15,7 +15,7 @@ _DISC = np.exp(-(np.mgrid[-5:6, -5:6] ** 2).sum(0) / 24).astype(np.float32)
 
 
 def find_candidates(scene: Scene, budget: int | None = None) -> np.ndarray:
-    """Car-sized poses at the peaks of the motion, each along the edges beneath it.
+    """Car-sized poses at the peaks of the motion, along and across the edges beneath each.
 
     With a `budget`, only that many of the highest peaks.
     """
@@ -27,13 +27,18 @@ def find_candidates(scene: Scene, budget: int | None = None) -> np.ndarray:
     noise = float(np.median(evidence[::8, ::8]))
     threshold = max(_MIN_MOTION_IN_CONTRASTS * scene.contrast, _MIN_MOTION_IN_NOISES * noise, 1.0)
     side = 2 * max(1, round(0.15 * length)) + 1
-    peaks = (evidence >= cv2.dilate(evidence, np.ones((side, side), np.uint8))) & (evidence > threshold)
+    peaks = (evidence >= cv2.dilate(evidence, np.ones((side, side), np.uint8))) & (evidence > threshold / 2)
     places = np.flatnonzero(peaks)
+    # In shadow every difference is smaller.
+    light = (scene.background.flat[places] + 1.0) / (scene.background[::8, ::8].mean() + 1)
+    places = places[evidence.flat[places] > threshold * np.minimum(light, 1)]
     if budget is not None:
         places = places[np.argsort(-evidence.flat[places])[:budget]]
     rows, columns = np.divmod(places, peaks.shape[1])
     centres = np.column_stack([columns, rows]).astype(float)
-    return car_poses(centres, edge_directions(scene.image, centres, length), length)
+    # Those edges are a car's sides, or else its windscreens.
+    angles = edge_directions(scene.image, centres, length)[:, None] + (0, np.pi / 2)
+    return car_poses(centres.repeat(2, axis=0), angles.ravel(), length)
 
 
 def edge_directions(image: np.ndarray, centres: np.ndarray, length: float) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 
 from kernelsight.aerial.background import Scene
 from kernelsight.aerial.poses import LENGTH, cut_patches
-from kernelsight.aerial.speed import creep
+from kernelsight.aerial.speed import creep, travel
 from kernelsight.features.hog import HOG
 
 _HOG = HOG()
@@ -36,7 +36,9 @@ def patches_in_context(scene: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.
     motion = _rows(cut_patches(scene.motion, poses, 4)) / spread
     texture = _pool(np.abs(np.diff(background, axis=2, append=background[:, :, -1:]))) / spread
     sizes = np.log(poses[:, LENGTH:] / scene.vehicle_length)
-    scalars = np.column_stack([sizes, np.log(spread / scene.contrast), *creep(scene, poses)])
+    scalars = np.column_stack(
+        [sizes, np.log(spread / scene.contrast), creep(scene, poses), travel(scene, poses)]
+    )
     return patches, np.hstack([np.sqrt(change), np.sqrt(motion), np.sqrt(texture), scalars], dtype=np.float32)
 
 

@@ -56,10 +56,12 @@ class Example:
 
     def nearest(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each pose's nearest vehicle, and its distance: 1 on that vehicle's outline, 0 at its centre."""
-        if not len(self.vehicles):
-            return np.zeros(len(poses), int), np.full(len(poses), np.inf)
         distances = 2 * np.abs(offsets(self.vehicles[None], poses[:, None])).max(-1)
         return distances.argmin(1), distances.min(1)
+
+    def is_aligned(self, poses: np.ndarray, vehicle: np.ndarray, degrees: float) -> np.ndarray:
+        turn = poses[:, ANGLE] - self.vehicles[vehicle, ANGLE]
+        return np.abs(np.cos(turn)) > np.cos(np.radians(degrees))
 
     def away_from_edge(self, poses: np.ndarray) -> np.ndarray:
         """Vehicles at the edge often go unlabelled, so nothing there may serve as a negative."""

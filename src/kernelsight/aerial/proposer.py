@@ -14,7 +14,7 @@ from kernelsight.state import State
 
 STEPS = 3
 
-_GATE_LOG_ODDS = -5.0
+_GATE_LOG_ODDS = -4.0
 _SIZE_LIMITS = np.array([[0.55, 0.6 * CAR_ASPECT], [4.5, 2.5 * CAR_ASPECT]])
 _GATE_SAMPLES = 90_000
 _STEP_SAMPLES = 90_000
@@ -64,9 +64,11 @@ def _fit_gate(examples: Sequence[Example], random: np.random.Generator) -> Perce
         vehicle, distance = example.nearest(poses)
         on_moving = distance < 1.0
         on_moving[on_moving] = example.moving[vehicle[on_moving]]
-        clear = (distance > 1.5) & example.away_from_edge(poses)
+        askew = on_moving & ~example.is_aligned(poses, vehicle, 50)
+        on_moving &= ~askew
+        clear = askew | ((distance > 1.5) & example.away_from_edge(poses))
         drawn = random.random(len(poses))
-        chosen = (on_moving & (drawn < 2 * share)) | (clear & (drawn < share))
+        chosen = (on_moving & (drawn < 4 * share)) | (clear & (drawn < share))
         rows.append(glimpse(example.scene, half_turns(poses[chosen], random)))
         labels.append(on_moving[chosen])
     targets = np.concatenate(labels)[:, None]
@@ -79,7 +81,7 @@ def _fit_stepper(examples: Sequence[Example], random: np.random.Generator) -> Pe
     rows, targets = [], []
     for example in examples:
         vehicle, distance = example.nearest(example.candidates)
-        near = np.flatnonzero(distance < 1.4)
+        near = np.flatnonzero((distance < 1.4) & example.is_aligned(example.candidates, vehicle, 65))
         if not len(near):
             continue
         chosen = random.choice(near, count)

@@ -165,10 +165,10 @@ def _label_proposals(
     for example in examples:
         # The gate knows these scenes, so it would pass fewer false alarms than it will on new ones.
         poses = proposer.propose(
-            example.scene, example.candidates, waived=random.random(len(example.candidates)) < 0.05
+            example.scene, example.candidates, waived=random.random(len(example.candidates)) < 0.03
         )
         vehicle, distance = example.nearest(poses)
-        positive = distance < 0.5
+        positive = (distance < 0.5) & example.is_aligned(poses, vehicle, 30)
         positive[positive] = example.moving[vehicle[positive]]
         used = positive | ((distance > 1.0) & example.away_from_edge(poses))
         if used.any():
