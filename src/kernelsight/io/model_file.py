@@ -44,10 +44,11 @@ def read_model_file(path: str | Path, kind: str) -> State:
     return load_model(path, kind, dict)
 
 
-def load_model(path: str | Path, kind: str, from_state: Callable[[State], T]) -> T:
+def load_model(path: str | Path, kind: str, from_state: Callable[[State], T], writer: str | None = None) -> T:
     """Load a model of this `kind`. Nothing in the file is ever run."""
     path = Path(path)
-    fix = f"Give a file that `kernelsight train {kind}` wrote"
+    writer = writer or f"kernelsight train {kind}"
+    fix = f"Give a file that `{writer}` wrote"
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. {fix}.")
     if path.stat().st_size > MAX_MODEL_BYTES:

@@ -89,9 +89,8 @@ class Expansion:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        model = cls(
-            **state | {"kernels": KernelSet.from_state(state["kernels"]), "points": unpack(state["points"])}
-        )
+        arrays = (state[name] for name in ("weights", "coefficients", "intercepts"))
+        model = cls(KernelSet.from_state(state["kernels"]), unpack(state["points"]), *arrays)
         if model.points.shape != (model.kernels.n_features, model.coefficients.shape[1]):
             raise ValueError("The support vectors do not match the kernels and coefficients.")
         return model

@@ -1,20 +1,25 @@
-"""Generalised multiple kernel learning with a product of per-feature RBF kernels."""
+"""Generalised multiple kernel learning with a product of per-feature RBF kernels, or a sum of any."""
 
 import warnings
-from collections.abc import Mapping
-from numbers import Integral, Real
-from typing import Self
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.descent import minimise
+from kernelsight.learning.estimator_state import check_solver_parameters, describe, rebuild
 from kernelsight.learning.gmkl_objective import GMKLObjective
+from kernelsight.learning.gmkl_sum import fit_sum
+from kernelsight.learning.kernels import Kernel
 from kernelsight.learning.rbf_machine import RBFMachine
+from kernelsight.learning.sum_model import SumModel, is_precomputed
 from kernelsight.state import State
 
 _POWERS = {"l1": 1, "l2": 2}
@@ -31,6 +36,8 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
     It finds a local minimum, over `d >= 0`, of the SVM's dual objective plus a penalty on `d`, for the
     kernel `exp(-sum_k d_k (x_ik - x_jk)^2)` on X as given. More than two classes are fitted one-vs-rest.
 
+    With `combine="sum"` the kernel is `sum_k d_k K_k` instead, and the minimum is global.
+
     Parameters
     ----------
     C : float
@@ -39,30 +46,43 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         `alpha * sum(d)`, which keeps fewer features, or `alpha / 2 * sum(d**2)`.
     alpha : float
         The strength of the penalty. It acts on `d` in the units of X, so standardise the features
-        to treat them alike.
+        to treat them alike. A sum also takes one value for each kernel.
     class_weight : dict, "balanced" or None
         Multiplies C for each class.
     tol : float
-        Stop when five iterations together lower the objective by less than this share.
+        Stop when five iterations together lower the objective by less than this share. For a sum, the
+        relative duality gap.
     max_iter : int
         The most updates of `d`. Stopping here warns, and leaves an exact SVM for the `d` reached.
+    combine : "product" or "sum"
+    kernels : list of Kernel, "precomputed" or None
+        For a sum, as in `SimpleMKLClassifier`. None is one RBF kernel on each column.
+    constraints : (A, p) or None
+        For a sum, prior knowledge in the form `A @ d >= p`.
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-    kernel_weights_ : array of shape (n_problems, n_features)
+    kernel_weights_ : array of shape (n_problems, n_features), or (n_problems, n_kernels) for a sum
         `d` for each one-vs-rest problem; two classes make one problem.
     objective_, n_iter_, n_support_ : arrays of shape (n_problems,)
+    duality_gap_ : array of shape (n_problems,), for a sum
     """
+
+    _sum: SumModel | None
 
     def __init__(
         self,
         C: float = 10.0,
         penalty: str = "l1",
-        alpha: float = 1.0,
+        alpha: Any = 1.0,
         class_weight: one_vs_rest.ClassWeight = None,
         tol: float = 1e-3,
         max_iter: int = 200,
+        *,
+        combine: str = "product",
+        kernels: Sequence[Kernel] | str | None = None,
+        constraints: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
         self.C = C
         self.penalty = penalty
@@ -70,31 +90,44 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.tol = tol
         self.max_iter = max_iter
+        self.combine = combine
+        self.kernels = kernels
+        self.constraints = constraints
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n_samples, n_features). `sample_weight` multiplies C for each sample."""
         self._check_parameters()
+        if self.combine == "sum":
+            self.classes_, self._sum = fit_sum(self, _POWERS[self.penalty], X, y, sample_weight)
+            return self
         samples, labels = validate_data(self, X, y, dtype=_FLOATS)
         classes, codes, weights = one_vs_rest.encode_labels(labels, sample_weight, self.class_weight)
         distinct, weights = one_vs_rest.merge_duplicates(samples, codes, weights)
         samples = samples[distinct]
         problems = one_vs_rest.problem_signs(codes[distinct], len(classes))
         fits = [self._fit_problem(samples, signs, self.C * weights) for signs in problems]
+        self._sum = None
         self._machines, objectives, iterations = zip(*fits, strict=True)
         self.classes_, self.objective_, self.n_iter_ = classes, np.array(objectives), np.array(iterations)
         return self
 
     @property
     def kernel_weights_(self) -> np.ndarray:
+        if self._sum:
+            return self._sum.machine.weights
         return np.array([machine.weights for machine in self._machines])
 
     @property
     def n_support_(self) -> np.ndarray:
+        if self._sum:
+            return np.count_nonzero(self._sum.duals, axis=1)
         return np.array([len(machine.coefficients) for machine in self._machines])
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Shape (n_samples,) for two classes, positive for `classes_[1]`; else (n_samples, n_classes)."""
-        check_is_fitted(self, "classes_")
+        check_is_fitted(self)
+        if self._sum:
+            return self._sum.decision(self, X)
         samples = validate_data(self, X, dtype=_FLOATS, reset=False)
         return one_vs_rest.stack_decisions([machine.decision(samples) for machine in self._machines])
 
@@ -103,40 +136,42 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
 
     def get_state(self) -> State:
         """The parameters and what prediction needs. A loaded model predicts exactly as this one does."""
-        check_is_fitted(self, "classes_")
-        parameters = {name: _plain(value) for name, value in self.get_params().items()}
-        if isinstance(self.class_weight, Mapping):
-            # As pairs, since JSON would turn numeric labels used as keys into strings.
-            parameters["class_weight"] = [[_plain(k), float(w)] for k, w in self.class_weight.items()]
-        return {
-            "parameters": parameters,
-            "classes": self.classes_.tolist(),
-            "feature_names": list(getattr(self, "feature_names_in_", [])),
-            "machines": [machine.get_state() for machine in self._machines],
-        }
+        state = describe(self)
+        if self._sum:
+            return state | {"sum": self._sum.get_state()}
+        return state | {"machines": [machine.get_state() for machine in self._machines]}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        model = cls(**state["parameters"])
-        if isinstance(model.class_weight, list):
-            model.class_weight = dict(model.class_weight)
-        model.classes_ = np.array(state["classes"])
-        model._machines = tuple(RBFMachine.from_state(machine) for machine in state["machines"])
-        model.n_features_in_ = model.kernel_weights_.shape[1]
-        if state["feature_names"]:
-            model.feature_names_in_ = np.array(state["feature_names"], dtype=object)
+        if "sum" in state:
+            total = SumModel.from_state(state["sum"])
+            model = rebuild(cls, state, total.n_features)
+            model._sum = total
+            return model
+        machines = tuple(RBFMachine.from_state(machine) for machine in state["machines"])
+        model = rebuild(cls, state, len(machines[0].weights))
+        model._sum, model._machines = None, machines
         return model
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.kernels)
+        return tags
+
     def _check_parameters(self) -> None:
+        check_solver_parameters(self.C, self.tol, self.max_iter)
         if self.penalty not in list(_POWERS):
             raise ValueError(f"penalty must be 'l1' or 'l2', not {self.penalty!r}.")
-        for name, value in {"C": self.C, "tol": self.tol}.items():
-            if not isinstance(value, Real) or not 0 < float(value) < np.inf:
-                raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
-        if not isinstance(self.alpha, Real) or not 0 <= float(self.alpha) < np.inf:
-            raise ValueError(f"alpha must be a finite number of 0 or more, not {self.alpha!r}.")
-        if not isinstance(self.max_iter, Integral) or self.max_iter < 1:
-            raise ValueError(f"max_iter must be a whole number of 1 or more, not {self.max_iter!r}.")
+        if self.combine not in ["product", "sum"]:
+            raise ValueError(f"combine must be 'product' or 'sum', not {self.combine!r}.")
+        if self.combine == "product":
+            if self.kernels is not None or self.constraints is not None:
+                raise ValueError("kernels and constraints apply to a sum of kernels. Set combine='sum'.")
+            if not isinstance(self.alpha, Real) or not 0 <= float(self.alpha) < np.inf:
+                raise ValueError(f"alpha must be a finite number of 0 or more, not {self.alpha!r}.")
 
     def _fit_problem(
         self, X: np.ndarray, signs: np.ndarray, costs: np.ndarray
@@ -208,7 +243,3 @@ def _starting_weights(
 def _featureless_objective(signs: np.ndarray, costs: np.ndarray) -> float:
     """The objective at d = 0, where the SVM gives up the lighter class."""
     return 2 * min(costs[signs > 0].sum(), costs[signs < 0].sum())
-
-
-def _plain(value: object) -> object:
-    return value.item() if isinstance(value, np.generic) else value

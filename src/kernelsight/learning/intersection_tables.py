@@ -105,7 +105,7 @@ def _knot_tables(
     weights: np.ndarray,
     coefficients: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's distinct values then infinity, the line that ends at each, and each bucket's first knot."""
+    """Each column's distinct values then infinity, the line that ends at each, and buckets' first knots."""
     n_problems = coefficients.shape[1]
     knots = np.full(starts[-1], np.inf)
     lines = np.zeros((starts[-1], n_problems, 2))

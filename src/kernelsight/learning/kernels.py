@@ -81,8 +81,10 @@ class Kernel:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        columns = state["columns"]
-        return cls(**state | {"columns": slice(*columns["slice"]) if isinstance(columns, dict) else columns})
+        options = dict(state)
+        if isinstance(options["columns"], dict):
+            options["columns"] = slice(*options["columns"]["slice"])
+        return cls(**options)
 
 
 def kernel_family(
@@ -231,7 +233,7 @@ def _positions(columns: Columns, n_features: int, names: np.ndarray | None) -> n
                     f"X has no column named {missing[0]!r}. Names need a DataFrame that has them."
                 )
             chosen = [known[name] for name in chosen]
-    elif isinstance(chosen.stop, Integral) and chosen.stop > n_features:
+    elif isinstance(chosen.stop, Integral) and int(chosen.stop) > n_features:
         raise ValueError(f"columns={columns!r} runs past the end of X, which has {n_features} feature(s).")
     try:
         positions = np.arange(n_features)[chosen].flatten()

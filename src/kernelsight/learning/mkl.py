@@ -77,7 +77,7 @@ def solve_mkl(
             break
     if search.gap > tol and search.svm.converged:
         warnings.warn(
-            f"MKL stopped after {n_iter} iterations at a duality gap of {search.gap:.2g}, above tol={tol:.2g}. "
+            f"MKL stopped after {n_iter} iterations at a gap of {search.gap:.2g}, above tol={tol:.2g}. "
             "Raise max_iter or tol, lower C, or give the kernels like scales with normalize=.",
             ConvergenceWarning,
             stacklevel=2,
@@ -224,5 +224,5 @@ def _check_sizes(sizes: np.ndarray) -> None:
     if sizes.max() > _MAX_SIZE_RATIO * typical:
         raise ValueError(
             f"Kernel {sizes.argmax()} is {sizes.max() / typical:.0e} times the scale of the others, which "
-            "would be lost in rounding. Use normalize='trace', or divide each precomputed kernel by its trace."
+            "would be lost in rounding. Use normalize='trace', or divide each matrix by its trace."
         )
