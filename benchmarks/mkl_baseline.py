@@ -1,4 +1,4 @@
-"""The MKL baseline, SciPy's SLSQP on the weights around a precomputed SVC, and the problems it is timed on."""
+"""The MKL baseline, SciPy's SLSQP on the weights around a precomputed SVC, and its problems."""
 
 from contextlib import suppress
 
