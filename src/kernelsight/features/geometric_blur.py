@@ -11,8 +11,8 @@ from kernelsight.features.vocabulary import WordPyramid, normalize_contrast
 _RINGS = ((0, 1), (5, 8), (11, 8))
 _BLUR_AT_CENTRE = 1.0
 _BLUR_A_PIXEL = 0.25
-# The squared length of a descriptor whose samples have a gradient of one grey level.
-_FLOOR = float(sum(count for _, count in _RINGS))
+# The squared length of a descriptor whose samples have a gradient of four grey levels.
+_FLOOR = 4.0 * sum(count for _, count in _RINGS)
 
 
 class GeometricBlur(WordPyramid):

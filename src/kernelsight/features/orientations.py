@@ -17,7 +17,7 @@ def tent_weights(length: int, centres: np.ndarray, radius: float) -> np.ndarray:
 def pool_gradients(images: np.ndarray, down: np.ndarray, across: np.ndarray, n_bins: int) -> np.ndarray:
     """Histograms (n, rows, columns, n_bins) over 360 degrees of images (n, height, width).
 
-    Bin 0 is centred on gradients that point right, and the bins turn towards those that point down.
+    Bin 0 is centred on gradients that point right, and the bins turn towards those that point up.
     """
     return pool_votes(*gradients(images), down, across, n_bins)
 
@@ -32,26 +32,26 @@ def _gradients(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n, height, width = images.shape
     dx, dy = np.empty_like(images), np.empty_like(images)
     for i in range(n):
-        pixels, across, down = images[i].reshape(-1), dx[i].reshape(-1), dy[i].reshape(-1)
-        _subtract(pixels[2:], pixels, across[1:])
-        _subtract(pixels[2 * width :], pixels, down[width:])
+        pixels, right, up = images[i].reshape(-1), dx[i].reshape(-1), dy[i].reshape(-1)
+        _subtract(pixels[2:], pixels, right[1:])
+        _subtract(pixels, pixels[2 * width :], up[width:])
         for y in range(height):
             dx[i, y, 0] = dx[i, y, width - 1] = 0
         for x in range(width):
             dy[i, 0, x] = dy[i, height - 1, x] = 0
-        to_polar(across, down)
+        to_polar(right, up)
     return dx, dy
 
 
 @njit(cache=True, nogil=True)
 def _subtract(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(first)):
+    for i in range(min(len(first), len(second))):
         out[i] = first[i] - second[i]
 
 
 @njit(cache=True, nogil=True, fastmath=FAST, error_model="numpy")
 def to_polar(dx: np.ndarray, dy: np.ndarray) -> None:
-    """Overwrite flat dx with magnitudes, and dy with directions in 0..1 turns, good to 0.05 degrees."""
+    """Overwrite flat dx with magnitudes, and dy with directions in 0..1 turns, good to 0.1 degrees."""
     for i in range(len(dx)):
         x, y = dx[i], dy[i]
         ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), f32(1e-20))

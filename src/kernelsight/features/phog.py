@@ -15,7 +15,7 @@ _LEVELS = 4
 _SIDE = 2 ** (_LEVELS - 1)
 _DIRECTIONS = 16
 # A gradient of this many grey levels is spread over every cell's bins, so faint noise stays nearly uniform.
-_FLOOR = 1.0
+_FLOOR = 4.0
 _WEIGHTS = tent_weights(SIZE, (np.arange(_SIDE) + 0.5) * SIZE / _SIDE, SIZE / _SIDE)
 
 

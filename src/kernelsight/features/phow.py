@@ -10,8 +10,8 @@ from kernelsight.features.sift import gather_windows
 from kernelsight.features.vocabulary import WordPyramid, normalize_contrast
 
 _WINDOWS = np.arange(POINTS)[:, None] + np.arange(4)
-# The squared length of a descriptor whose 16 cells have a gradient of one grey level.
-_FLOOR = 16.0
+# The squared length of a descriptor whose 16 cells have a gradient of four grey levels.
+_FLOOR = 16 * 4.0
 # Video keeps colour at half resolution.
 _HALF = SIZE // 2
 _HALF_WEIGHTS = cell_weights(_HALF)

@@ -70,12 +70,11 @@ class WordPyramid(PyramidDescriptor):
     def count(self, batch: Batch, out: np.ndarray, start: int) -> None:
         """Add the pyramid's counts to uint8 `out`, from column `start` on."""
         local = self.local_descriptors(batch)
-        points = np.ones((len(local) * POINTS**2, _COMPONENTS + 1), np.float32)
-        np.matmul(local.reshape(len(points), -1), self.components_, out=points[:, :-1])
-        # The nearest word has the greatest p.w - |w|^2 / 2, and a column of ones brings in the second term.
+        points = np.ones((len(local), _COMPONENTS + 1, POINTS**2), np.float32)
+        points[:, :-1] = (local @ self.components_).transpose(0, 2, 1)
+        # The nearest word has the greatest p.w - |w|^2 / 2, and a row of ones brings in the second term.
         words = np.column_stack([self.words_, -0.5 * (self.words_**2).sum(axis=1)])
-        nearest = (points @ words.T).argmax(axis=1)
-        _count(nearest.reshape(-1, POINTS, POINTS), len(words), out, start)
+        _count(words @ points, out, start)
 
     def get_state(self) -> State:
         check_is_fitted(self)
@@ -114,14 +113,24 @@ def normalize_contrast(local: np.ndarray, floor: float) -> None:
                 local[i, p, v] *= scale
 
 
-@njit(cache=True, nogil=True)
-def _count(nearest: np.ndarray, n_words: int, out: np.ndarray, start: int) -> None:
-    for i in range(len(nearest)):
+@njit(cache=True, nogil=True, fastmath=FAST)
+def _count(scores: np.ndarray, out: np.ndarray, start: int) -> None:
+    """Count each point's best word, from scores of shape (n, words, points)."""
+    n, n_words, n_points = scores.shape
+    best, nearest = np.empty(n_points, np.float32), np.empty(n_points, np.int32)
+    for i in range(n):
+        for p in range(n_points):
+            best[p], nearest[p] = scores[i, 0, p], 0
+        for word in range(1, n_words):
+            for p in range(n_points):
+                score, so_far = scores[i, word, p], best[p]
+                nearest[p] = max(nearest[p], np.int32(word if score > so_far else 0))
+                best[p] = max(score, so_far)
         first_cell = 0
         for level in range(_LEVELS):
             side = 1 << level
             for y in range(POINTS):
                 for x in range(POINTS):
                     cell = first_cell + y * side // POINTS * side + x * side // POINTS
-                    out[i, start + cell * n_words + nearest[i, y, x]] += 1
+                    out[i, start + cell * n_words + nearest[y * POINTS + x]] += 1
             first_cell += side * side
