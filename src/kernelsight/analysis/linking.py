@@ -58,7 +58,8 @@ class Linker:
 
     def link(self, detections: Detections, time: float | None, transform: np.ndarray | None = None) -> Links:
         """Take the next frame's boxes, its time in seconds, and its homography to frame 0 if it moves."""
-        self._step, self._time, self._transform = self._step_to(time), time, transform
+        self._step, self._transform = self._step_to(time), transform
+        self._time = None if time is None else float(time)
         boxes = ground_boxes(detections, transform)
         usable = np.isfinite(boxes[:, :AXIS]).all(1) & (detections.confidence >= MIN_SCORE)
         rows = np.flatnonzero(usable)
@@ -98,7 +99,7 @@ class Linker:
         return paths["track"].copy(), np.hstack([centre - half, centre + half])
 
     def revised(self, age: int) -> tuple[np.ndarray, np.ndarray]:
-        """Today's view of the frame `age` frames back (8 at most, and then it is final).
+        """The present view of the frame `age` frames back (8 at most, and then it is final).
 
         Returns each box's track or -1, and its (n, 2) ground velocity in sizes a second or NaN.
         """
@@ -108,6 +109,10 @@ class Linker:
         track[rows] = seen["track"]
         pace[rows, 0], pace[rows, 1] = seen["pace_x"][:, slot], seen["pace_y"][:, slot]
         return track, pace
+
+    def open_tracks(self) -> list[int]:
+        """Every track that may yet be given a box."""
+        return np.unique(self._paths["track"]).tolist()
 
     def get_state(self) -> State:
         return {

@@ -19,38 +19,37 @@ def weigh(paths: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
     what the paths claim: path i has `claims[starts[i] : starts[i + 1]]`, its track first.
     """
     claims = np.empty(len(paths) * (len(counts) + 1), np.int64)
-    starts, share = np.zeros(len(paths) + 1, np.int64), np.empty(len(paths))
-    track, end = counts.sum() - 1, 0
+    starts, share = np.zeros(len(paths) + 1, np.int64), np.zeros(len(paths))
+    # Each box starts at the price of its best link, which is close to the answer.
+    price, bounds = np.zeros(counts.sum() + len(paths)), np.zeros(counts.sum() + len(paths) + 1, np.int64)
+    items, end = counts.sum(), 0
     for at, path in enumerate(paths):
-        track += at == 0 or path.track != paths[at - 1].track
-        claims[end] = track
-        end, offset, score = end + 1, 0, 0.0
+        items += at == 0 or path.track != paths[at - 1].track
+        claims[end] = items - 1
+        end, offset = end + 1, 0
         for age, count in enumerate(counts):
             if path.box[age] >= 0:
-                claims[end] = offset + path.box[age]
-                end, score = end + 1, score + path.gain[age]
+                claims[end] = item = offset + path.box[age]
+                price[item] = max(price[item], path.gain[age])
+                share[at] += path.gain[age]
+                end += 1
             offset += count
-        starts[at + 1], share[at] = end, math.exp(score / _TEMPERATURES[0])
+        starts[at + 1] = end
 
-    # The claimants of each item, as linked lists. A list that repeats its track's adds no constraint.
-    head, following = np.full(track + 1, -1), np.empty(end, np.int64)
-    owner = np.empty(end, np.int64)
+    # Item i is claimed by members[bounds[i] : bounds[i + 1]].
+    for claim in range(end):
+        bounds[claims[claim]] += 1
+    for item in range(items):
+        bounds[item + 1] += bounds[item]
+    members = np.empty(end, np.uint32)
     for at in range(len(paths)):
         for claim in range(starts[at], starts[at + 1]):
-            owner[claim], following[claim], head[claims[claim]] = at, head[claims[claim]], claim
-    members, bounds, items = np.empty(end, np.uint32), np.zeros(track + 2, np.int64), 0
-    for item in range(track, -1, -1):
-        claim, filled = head[item], bounds[items]
-        while claim >= 0:
-            members[filled] = owner[claim]
-            claim, filled = following[claim], filled + 1
-        if filled > bounds[items]:
-            first, last = claims[starts[members[bounds[items]]]], claims[starts[members[filled - 1]]]
-            if first != last or item == first:
-                items += 1
-                bounds[items] = filled
+            bounds[claims[claim]] -= 1
+            members[bounds[claims[claim]]] = at
+            share[at] -= price[claims[claim]]
+        share[at] = math.exp(share[at] / _TEMPERATURES[0])
 
-    discount = np.ones(items)
+    discount = np.exp(price[:items] / -_TEMPERATURES[0])
     for stage in range(len(_TEMPERATURES)):
         if stage:
             for at in range(len(share)):
@@ -58,7 +57,7 @@ def weigh(paths: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
             for item in range(items):
                 discount[item] = max(discount[item] ** 2, 1e-200)
         for _ in range(_SWEEPS):
-            for item in range(items):
+            for item in range(items - 1, -1, -1):
                 total = 1e-200
                 for member in range(bounds[item], bounds[item + 1]):
                     total += share[members[member]]
@@ -88,9 +87,27 @@ def choose(
         track = claims[starts[at]]
         newborn = paths[at].hits == 1 and paths[at].misses == 0
         chosen[at] = free
-        kept[at] = free or newborn or (share[at] > least and kept_of[track] < _MAX_PER_TRACK)
+        close = share[at] > least and kept_of[track] < _MAX_PER_TRACK
+        kept[at] = free or newborn or (close and not _is_repeat(paths, kept, at))
         kept_of[track] += kept[at]
     return chosen, kept
+
+
+@njit(cache=True, nogil=True)
+def _is_repeat(paths: np.ndarray, kept: np.ndarray, at: int) -> bool:
+    """Whether another first guess at the velocity has led to the same boxes, and is already kept."""
+    if not 1 < paths[at].hits <= len(paths[at].box):
+        return False
+    for step in -1, 1:
+        other = at + step
+        while 0 <= other < len(paths) and paths[other].track == paths[at].track:
+            same = kept[other]
+            for age in range(len(paths[at].box)):
+                same = same and paths[other].box[age] == paths[at].box[age]
+            if same:
+                return True
+            other += step
+    return False
 
 
 @njit(cache=True, nogil=True)

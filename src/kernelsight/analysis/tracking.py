@@ -1,0 +1,135 @@
+"""Settled track ids, classes and headings, a few frames behind the detector."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernelsight.analysis.hypotheses import AXIS, WINDOW
+from kernelsight.analysis.linking import Linker, ground_boxes
+from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
+from kernelsight.state import State
+
+_MOVING_PACE = 0.3  # box sizes a second
+
+
+class Tracker:
+    """Gives results back in order, at most 8 frames late, with `tracker_id` counted from 1.
+
+    Every box from the working point up gets an id, as does a weaker box that continues such a track.
+    A track's boxes get one class. Unknown `moving` is filled in, and a moving box's angle becomes its
+    heading. Where transforms stop or start, coordinates have changed, so all tracks end.
+    """
+
+    def __init__(self) -> None:
+        self._linker = Linker()
+        self._waiting: list[FrameResult] = []
+        self._settled: dict[int, tuple[int, int]] = {}  # the linker's track -> id and class
+        self._last_id = 0
+        self._registered = False
+
+    def push(self, result: FrameResult) -> list[FrameResult]:
+        """Take the next frame's result, and return those that are now final."""
+        released = []
+        if not result.problem and self._registered != (result.transform is not None):
+            released = self.finish()
+            self._registered = not self._registered
+        self._linker.link(result.detections, result.time, result.transform)
+        self._waiting.append(result)
+        if len(self._waiting) == WINDOW:
+            released.append(self._release())
+        return released
+
+    def finish(self) -> list[FrameResult]:
+        """End all tracks, and return the remaining results. Later tracks get new ids."""
+        released = [self._release() for _ in range(len(self._waiting))]
+        self._linker.reset()
+        self._settled = {}
+        return released
+
+    def get_state(self) -> State:
+        return {
+            "linker": self._linker.get_state(),
+            "waiting": [vars(each) | {"detections": each.detections.columns()} for each in self._waiting],
+            "settled": [[track, *settled] for track, settled in self._settled.items()],
+            "last_id": self._last_id,
+            "registered": self._registered,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Tracker":
+        tracker = cls()
+        tracker._linker = Linker.from_state(state["linker"])
+        for each in state["waiting"]:
+            detections, size = Detections(**each["detections"]), each["size"] and tuple(each["size"])
+            tracker._waiting.append(FrameResult(**each | {"detections": detections, "size": size}))
+        tracker._settled = {track: (number, class_id) for track, number, class_id in state["settled"]}
+        tracker._last_id, tracker._registered = state["last_id"], state["registered"]
+        return tracker
+
+    def _release(self) -> FrameResult:
+        tracks, pace = self._linker.revised(len(self._waiting) - 1)
+        boxes = self._waiting[0].detections.replace()
+        boxes.tracker_id[:] = UNKNOWN
+        rows = np.flatnonzero((tracks != UNKNOWN) | (boxes.confidence >= WORKING_POINT))
+        votes = None
+        for row, track in zip(rows.tolist(), tracks[rows].tolist(), strict=True):
+            if track == UNKNOWN:  # a strong box that belongs with no other
+                self._last_id += 1
+                boxes.tracker_id[row] = self._last_id
+                continue
+            if track not in self._settled:
+                votes = votes or self._vote()
+                self._last_id += 1
+                self._settled[track] = self._last_id, votes[track]
+            boxes.tracker_id[row], boxes.class_id[row] = self._settled[track]
+        if votes:
+            self._settled = {t: self._settled[t] for t in self._linker.open_tracks() if t in self._settled}
+        result = self._waiting.pop(0)
+        _describe_motion(boxes, pace, result.transform)
+        return replace(result, detections=boxes)
+
+    def _vote(self) -> dict[int, int]:
+        """Each track's class, by the summed scores of its waiting boxes."""
+        tracks = np.concatenate([self._linker.revised(age)[0] for age in range(len(self._waiting))])
+        parts = [result.detections for result in reversed(self._waiting)]
+        class_id = np.concatenate([part.class_id for part in parts])
+        tracks, position = np.unique(tracks, return_inverse=True)
+        tally = np.zeros((len(tracks), class_id.max() + 1))
+        np.add.at(tally, (position, class_id), np.concatenate([part.confidence for part in parts]))
+        return dict(zip(tracks.tolist(), tally.argmax(1).tolist(), strict=True))
+
+
+def _describe_motion(boxes: Detections, pace: np.ndarray, transform: np.ndarray | None) -> None:
+    speed = np.hypot(pace[:, 0], pace[:, 1])
+    moves = speed >= _MOVING_PACE
+    np.copyto(boxes.moving, moves, where=(boxes.moving == UNKNOWN) & np.isfinite(speed))
+    if np.isfinite(boxes.angle).any():
+        axis = ground_boxes(boxes, transform)[:, AXIS]
+        backwards = moves & (pace[:, 0] * np.cos(axis) + pace[:, 1] * np.sin(axis) < 0)
+        boxes.angle[backwards] = (boxes.angle[backwards] + 180) % 360
+
+
+def track(
+    detections: Detections,
+    times: Sequence[float | None] | np.ndarray | None = None,
+    transforms: Sequence[np.ndarray | None] | np.ndarray | None = None,
+) -> Detections:
+    """Track a whole recording, keeping the order of rows. `times` and `transforms` are indexed by frame."""
+    if not len(detections):
+        return detections
+    first, last = int(detections.frame.min()), int(detections.frame.max())
+    for name, values in ("times", times), ("transforms", transforms):
+        if values is not None and len(values) <= last:
+            raise ValueError(
+                f"{name} has {len(values)} entries, but there are boxes in frame {last}. Give one for each frame from 0."
+            )
+    order = np.argsort(detections.frame, kind="stable")
+    bounds = np.searchsorted(detections.frame[order], np.arange(first + 1, last + 1))
+    tracker, results = Tracker(), []
+    for index, rows in enumerate(np.split(order, bounds), first):
+        time = None if times is None else times[index]
+        transform = None if transforms is None else transforms[index]
+        results += tracker.push(FrameResult(index, time, detections[rows], transform))
+    results += tracker.finish()
+    return Detections.concatenate([result.detections for result in results])[np.argsort(order)]
