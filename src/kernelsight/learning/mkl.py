@@ -180,6 +180,8 @@ class _Search:
         for part, slots in self._cache.sweep(free):
             for row, slot in zip(block[part], slots, strict=True):
                 self._cache.rows[slot].take(free, out=row, mode="clip")
+        if not block.any():  # as for a linear kernel on samples of zeros
+            return np.zeros((len(used), len(used)))
         sides = np.vstack([self._products[np.ix_(used, free)], np.ones(len(free))])
         solved = solve_triangular(_ridged_root(block), sides.T, lower=True, check_finite=False)
         G, ones = solved[:, :-1], solved[:, -1]
