@@ -32,7 +32,7 @@ _SIZE_JITTER = 0.07
 _ACCELERATION = 0.35  # sizes a second, gained in a second
 _STEERING = 0.2  # the same, as a share of the speed
 _ANY_SPEED = 4.0  # sizes a second
-_LINK_REWARD = 5.0  # log odds against one vehicle leaving and another appearing
+_LINK_REWARD = 8.0  # log odds against one vehicle leaving and another appearing
 _PATIENCE = 3.0  # seconds without a box
 _MAX_BRANCHES = 12
 
@@ -59,8 +59,8 @@ def advance(paths: np.ndarray, step: float) -> np.ndarray:
         path.place_var += step * (2 * path.place_cov + step * (path.speed_var + push / 3))
         path.place_cov += step * (path.speed_var + push / 2)
         path.speed_var += push
-        push = (0.02 + 0.04 * min(speed, 4.0)) ** 2 * step
-        path.size_var += step * (2 * path.size_cov + step * path.growth_var + 0.005)
+        push = (0.02 + 0.06 * min(speed, 4.0) + 0.6 * abs(path.growth)) ** 2 * step
+        path.size_var += step * (2 * path.size_cov + step * path.growth_var + 0.003)
         path.size_cov += step * path.growth_var
         path.growth_var += push
     return alive
@@ -144,8 +144,10 @@ def _link_gain(path: Any, boxes: np.ndarray, row: int) -> float:
     dx, dy = (boxes[row, X] - path.x) / path.size, (boxes[row, Y] - path.y) / path.size
     variance = path.place_var + _JITTER**2
     reshaped = math.log(boxes[row, SIZE] / path.size) ** 2 + (boxes[row, ASPECT] - path.aspect) ** 2
-    gain = _LINK_REWARD + path.prior + 1.5 * math.log(boxes[row, CONFIDENCE])
+    gain = _LINK_REWARD + path.prior + 2 * math.log(boxes[row, CONFIDENCE])
     gain += _log_density(dx**2 + dy**2, variance) + _log_density(reshaped, path.size_var + _SIZE_JITTER**2)
+    # Weak boxes are everywhere, so they count only where a vehicle is firmly expected.
+    gain -= max(1 - 2 * boxes[row, CONFIDENCE], 0.0) * 6 * (dx**2 + dy**2 + variance)
     if path.misses:
         gain -= 1.5 + math.log(path.misses)
     axis = boxes[row, AXIS]

@@ -7,7 +7,7 @@ from numba import njit
 
 _TEMPERATURES = (8.0, 4.0, 2.0, 1.0, 0.5)  # each is half the last
 _SWEEPS = 8
-_BEAM = 8.0  # log odds behind the best, beyond which a hypothesis is dropped
+_BEAM = 5.0  # log odds behind the best, beyond which a hypothesis is dropped
 _MAX_PER_TRACK = 16
 
 

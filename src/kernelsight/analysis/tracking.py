@@ -122,7 +122,8 @@ def track(
     for name, values in ("times", times), ("transforms", transforms):
         if values is not None and len(values) <= last:
             raise ValueError(
-                f"{name} has {len(values)} entries, but there are boxes in frame {last}. Give one for each frame from 0."
+                f"{name} has {len(values)} entries, but there are boxes in frame {last}. "
+                "Give one for each frame from 0."
             )
     order = np.argsort(detections.frame, kind="stable")
     bounds = np.searchsorted(detections.frame[order], np.arange(first + 1, last + 1))
