@@ -7,7 +7,7 @@ import numpy as np
 from common import DATA, print_table
 
 from kernelsight import read_frames
-from kernelsight.aerial.registration import project, register
+from kernelsight.features.registration import project, register
 
 
 def sift_matches(first, second):

@@ -2,6 +2,7 @@
 
 import resource
 import time
+from dataclasses import replace
 
 import numpy as np
 from common import print_table
@@ -31,7 +32,8 @@ def histograms(n: int) -> tuple[np.ndarray, np.ndarray]:
 def measure(X: np.ndarray, y: np.ndarray, n: int, batch: int, tol: float) -> list[object]:
     rng = np.random.default_rng(1)
     scales = 1 / X[:n].reshape(n, N_KERNELS, WIDTH).sum(axis=2).mean(axis=0)
-    model = IncrementalMKLClassifier(KERNELS, C=3, kernel_scales=scales, tol=tol).fit(X[:n], y[:n])
+    kernels = [replace(kernel, scale=scale) for kernel, scale in zip(KERNELS, scales, strict=True)]
+    model = IncrementalMKLClassifier(kernels, C=3, tol=tol).fit(X[:n], y[:n])
     seconds = np.zeros((CALLS, 2))
     for call in range(CALLS):
         new = slice(n + call * batch, n + (call + 1) * batch)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from kernelsight.aerial.background import NO_DATA, _medians, build_scene
+from kernelsight.aerial.background import build_scene
 from kernelsight.aerial.candidates import find_candidates
+from kernelsight.features.median import NO_DATA, medians
 
 
 @pytest.mark.parametrize("count", range(2, 9))
@@ -11,7 +12,7 @@ def test_median_ignores_missing_pixels(count):
     image = random.integers(1, 256, (9, 70), dtype=np.uint8)
     stack = random.integers(1, 256, (count, 9, 70), dtype=np.uint8)
     stack[random.random(stack.shape) < 0.3] = NO_DATA
-    background, motion = _medians(image, stack)
+    background, motion = medians(image, stack)
     values = np.concatenate([np.where(stack == NO_DATA, np.nan, stack), [image]])
     enough = (stack != NO_DATA).sum(0) >= 2
     for found, seen in ((background, values), (motion, np.abs(values[:-1] - image))):

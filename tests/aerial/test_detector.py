@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from kernelsight import AerialDetector, Frame, InputError, InputWarning, evaluate, read_frames, write_run
-from kernelsight.aerial.registration import project
 from kernelsight.analysis.evaluation import AERIAL
 from kernelsight.detections import gather
+from kernelsight.features.registration import project
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.flight import Flight
 

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -272,7 +273,9 @@ def test_a_restored_model_goes_on_as_the_original(way, histograms, tmp_path):
 def test_byte_histograms_with_a_kernel_that_starts_at_zero():
     X, y = make_histograms()
     X[:30, 80:] = 0
-    model = IncrementalMKLClassifier(BYTE_KERNELS, C=50, kernel_scales=[1, 2, 3]).fit(X[:30], y[:30])
+    model = IncrementalMKLClassifier(
+        [replace(kernel, scale=k + 1) for k, kernel in enumerate(BYTE_KERNELS)], C=50
+    ).fit(X[:30], y[:30])
     traces = X[:30, :40].sum(), X[:30, 40:80].sum()
     scales = np.array([1 / traces[0], 2 / traces[1], 3 / max(traces)])[:, None, None]
     model.partial_fit(X[30:60], y[30:60]).partial_fit(X[60:80].tolist(), y[60:80])

@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from functools import partial
 from itertools import tee
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from kernelsight.aerial.model import BUNDLED, AerialModel
 from kernelsight.aerial.poses import ANGLE, bounding_boxes, rescale
 from kernelsight.aerial.vehicle_length import estimate_vehicle_length
 from kernelsight.aerial.window import Neighbourhood, SlidingWindow, load_view, working_scale
-from kernelsight.detections import WORKING_POINT, Detections, FrameResult, gather
+from kernelsight.analysis.detector import Detector
+from kernelsight.analysis.tracking import Tracker
+from kernelsight.detections import Detections, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.parallel import map_ahead, worker_threads
@@ -22,11 +23,8 @@ from kernelsight.state import State
 LENGTH_LIMITS_PX = (3, 1000)
 
 
-class AerialDetector:
+class AerialDetector(Detector):
     """Finds moving vehicles by registration, a median background, and HOG and Haar features in GMKL.
-
-    `detect` gives a recording's boxes at once, and `run` streams them. To feed frames yourself, call
-    `push` with each and then `finish`; results lag by the few frames that a background needs.
 
     Parameters
     ----------
@@ -48,11 +46,12 @@ class AerialDetector:
                 f"from {low} to {high}."
             )
         self.model = model if isinstance(model, AerialModel) else AerialModel.load(model or BUNDLED)
-        self.options: dict[str, Any] = {
+        self.options = {
             "vehicle_length": vehicle_length,
             "vehicle_length_given": vehicle_length is not None,
         }
-        self._window = SlidingWindow()
+        self.source = self.model.source
+        self._window, self._tracker = SlidingWindow(), Tracker()
 
     @property
     def vehicle_length(self) -> float:
@@ -68,48 +67,44 @@ class AerialDetector:
             self.options["vehicle_length"] = estimate_vehicle_length(frames, self.model, pool)
         return self.vehicle_length
 
-    def detect(self, frames: Iterable[Frame], min_score: float = WORKING_POINT) -> Detections:
-        """All the boxes of a recording. A frame that is left out raises an `InputWarning`."""
-        return gather(self.run(frames), min_score)
-
-    def run(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        """One result for each frame of a recording, in order, with boxes of every score."""
-        if not self.options["vehicle_length_given"]:
-            first, frames = tee(frames) if isinstance(frames, Iterator) else (frames, frames)
-            self.measure(first)
-            del first  # or it would hold on to every frame
-        self._window = SlidingWindow()
-        with worker_threads() as pool:
-            yield from map_ahead(pool, self._search, self._neighbourhoods(frames, pool))
-
-    def push(self, frame: Frame) -> list[FrameResult]:
-        """Take the next frame, and return the results that are now final."""
-        view = load_view(frame, working_scale(self.vehicle_length))
-        return [self._search(each) for each in self._window.push(view)]
-
-    def finish(self) -> list[FrameResult]:
-        """End the recording, and return the remaining results."""
-        window, self._window = self._window, SlidingWindow()
-        return [self._search(each) for each in window.finish()]
-
     def get_state(self) -> State:
         return {
             "model": self.model.get_state(),
             "options": dict(self.options),
             "window": self._window.get_state(),
+            "tracker": self._tracker.get_state(),
         }
 
     @classmethod
     def from_state(cls, state: State) -> "AerialDetector":
         detector = cls(AerialModel.from_state(state["model"]))
         detector.options, detector._window = dict(state["options"]), SlidingWindow.from_state(state["window"])
+        detector._tracker = Tracker.from_state(state["tracker"])
         return detector
+
+    def _search_next(self, frame: Frame) -> list[FrameResult]:
+        view = load_view(frame, working_scale(self.vehicle_length))
+        return [self._search(each) for each in self._window.push(view)]
+
+    def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        if not self.options["vehicle_length_given"]:
+            first, frames = tee(frames) if isinstance(frames, Iterator) else (frames, frames)
+            self.measure(first)
+            del first  # or it would hold on to every frame
+        with worker_threads() as pool:
+            yield from map_ahead(pool, self._search, self._neighbourhoods(frames, pool))
+
+    def _search_rest(self) -> list[FrameResult]:
+        return [self._search(each) for each in self._end_window()]
 
     def _neighbourhoods(self, frames: Iterable[Frame], pool: Executor) -> Iterator[Neighbourhood]:
         for view in map_ahead(pool, partial(load_view, scale=working_scale(self.vehicle_length)), frames):
             yield from self._window.push(view)
+        yield from self._end_window()
+
+    def _end_window(self) -> list[Neighbourhood]:
         window, self._window = self._window, SlidingWindow()
-        yield from window.finish()
+        return window.finish()
 
     def _search(self, neighbourhood: Neighbourhood) -> FrameResult:
         view = neighbourhood.view

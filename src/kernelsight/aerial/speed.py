@@ -3,8 +3,9 @@
 import numpy as np
 from numba import njit
 
-from kernelsight.aerial.background import NO_DATA, Scene
+from kernelsight.aerial.background import Scene
 from kernelsight.aerial.poses import LENGTH, WIDTH, sample_grids
+from kernelsight.features.median import NO_DATA
 
 _STANDING_SPEED = 0.055
 _STANDING_FIT = 0.8
@@ -94,5 +95,5 @@ def _correlations(own: np.ndarray, mask: np.ndarray, strips: np.ndarray, shifts:
                 product += centred[i] * other[i]
                 total += weights[i] * other[i]
                 squares += weights[i] * other[i] * other[i]
-            fits[n, s] = product / np.sqrt(energy * (max(squares - total * total / count, 0) + 1))
+            fits[n, s] = product / np.sqrt(energy * (np.maximum(squares - total * total / count, 0) + 1))
     return fits

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, replace
 import cv2
 import numpy as np
 
-from kernelsight.aerial.background import MIN_NEIGHBOURS, Scene, build_scene
-from kernelsight.aerial.registration import register
+from kernelsight.aerial.background import Scene, build_scene
 from kernelsight.errors import InputError
+from kernelsight.features.median import MIN_NEIGHBOURS
+from kernelsight.features.registration import register
 from kernelsight.frame import Frame
 from kernelsight.state import State
 

@@ -56,10 +56,58 @@ def aerial(
     started = time.perf_counter()
     detector = AerialDetector(model, vehicle_length)
     detector.options["fps"] = fps
-    run = {"scene": "aerial", "model": detector.model.source, "options": detector.options}
+    run = {"scene": "aerial", "model": detector.source, "options": detector.options}
     summary = _write(out, detector.run(frames), frames, min_score=min_score, overwrite=overwrite, **run)
     if vehicle_length is None:
         typer.echo(f"A car is about {detector.vehicle_length:g} px long here. If not, give --vehicle-length.")
+    _conclude(summary, out, time.perf_counter() - started)
+
+
+@app.command()
+def traffic(
+    inputs: Inputs,
+    out: Out,
+    model: Model = None,
+    min_score: MinScore = 0.5,
+    fps: Fps = None,
+    no_adapt: Annotated[
+        bool, typer.Option("--no-adapt", help="Run the fixed, global detector alone.")
+    ] = False,
+    teacher: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|CSV", help="Learn from a Hugging Face detector, or from boxes on some frames."
+        ),
+    ] = None,
+    min_height: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PX", help="The smallest vehicle to find. By default a twentieth of the frame's height."
+        ),
+    ] = None,
+    save_model: Annotated[
+        Path | None, typer.Option(help="Save what was learned, as --model for this camera's next recording.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the vehicles in video from a fixed camera, learning the scene while watching."""
+    from kernelsight.io.atomic import check_target
+    from kernelsight.io.frames import read_frames
+
+    frames = read_frames(*inputs, fps=fps)
+    if save_model:
+        check_target(save_model, overwrite)
+
+    from kernelsight.traffic.detector import TrafficDetector
+
+    started = time.perf_counter()
+    detector = TrafficDetector(model, not no_adapt, teacher, min_height)
+    detector.options["fps"] = fps
+    run = {"scene": "traffic", "model": detector.source, "options": detector.options}
+    summary = _write(out, detector.run(frames), frames, min_score=min_score, overwrite=overwrite, **run)
+    if save_model:
+        detector.save(save_model)
+        typer.echo(f"For this camera's next recording, give: --model {save_model}")
     _conclude(summary, out, time.perf_counter() - started)
 
 

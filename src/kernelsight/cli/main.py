@@ -29,7 +29,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find vehicles in aerial imagery, on an ordinary CPU."""
+    """Find vehicles in aerial imagery and traffic video, on an ordinary CPU."""
 
 
 def main(arguments: list[str] | None = None) -> None:

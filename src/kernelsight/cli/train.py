@@ -1,5 +1,6 @@
 """`kernelsight train`: labelled data in, a model file out."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,6 @@ import typer
 
 from kernelsight.cli.detect import Overwrite
 from kernelsight.cli.display import showing_progress
-from kernelsight.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Train a model on your own labelled data.")
 
@@ -37,29 +37,40 @@ def aerial(
     overwrite: Overwrite = False,
 ) -> None:
     """Train the aerial detector on labelled clips."""
-    _check_target(out, overwrite)
-
     from kernelsight.aerial.training import train_aerial
 
+    _train("aerial", train_aerial, data, out, seed, overwrite)
+
+
+@app.command()
+def traffic(
+    data: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="DATA...", help="Folders of class folders (car, background, ...), or labelled clips."
+        ),
+    ],
+    out: ModelOut,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train the traffic detector on crops, on labelled clips, or on both."""
+    from kernelsight.traffic.training import train_traffic
+
+    _train("traffic", train_traffic, data, out, seed, overwrite)
+
+
+def _train(
+    scene: str, train: Callable[..., Any], data: list[Path], out: Path, seed: int, overwrite: bool
+) -> None:
+    from kernelsight.io.atomic import check_target
+
+    check_target(out, overwrite)
     with showing_progress() as progress:
-        model = train_aerial(*data, seed=seed, progress=progress)
+        model = train(*data, seed=seed, progress=progress)
     model.save(out)
     _print_validation(model.card["validation"])
-    typer.echo(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). Use it with: detect aerial --model {out}")
-
-
-def _check_target(out: Path, overwrite: bool) -> None:
-    """Before minutes of training, not after."""
-    from tempfile import TemporaryFile
-
-    from kernelsight.io.atomic import explaining_write_errors
-
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give -o a file name, such as {out / 'model.safetensors'}.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} already exists. Choose another name, or replace it with --overwrite.")
-    with explaining_write_errors(out):
-        TemporaryFile(dir=next(folder for folder in out.absolute().parents if folder.exists())).close()
+    typer.echo(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). Use it with: detect {scene} --model {out}")
 
 
 def _print_validation(rows: list[dict[str, Any]]) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from uuid import uuid4
 
 from kernelsight.errors import InputError
@@ -24,6 +25,16 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Refuse a file that can't or shouldn't be written, before minutes of work and not after."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
+    with explaining_write_errors(path):
+        TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
 
 
 @contextmanager

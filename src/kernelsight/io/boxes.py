@@ -8,7 +8,8 @@ import pandas as pd
 from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.io.table import Table
 
-_REQUIRED = ("frame", "x", "y", "w", "h")
+_BOX = ("x", "y", "w", "h")
+_NUMERIC = (*_BOX, "score", "track_id", "angle")
 _MOVING = dict.fromkeys(("1", "1.0", "true", "yes"), 1) | dict.fromkeys(("0", "0.0", "false", "no"), 0)
 
 
@@ -17,9 +18,22 @@ def read_boxes(path: str | Path) -> Detections:
 
     Raises `InputError`, naming the row, for a cell that cannot be what its column says.
     """
-    table = Table(Path(path), _REQUIRED, numeric=(*_REQUIRED, "score", "track_id", "angle"))
-    frame, x, y, w, h = (table.numbers(name) for name in _REQUIRED)
+    table = Table(Path(path), ("frame", *_BOX), numeric=("frame", *_NUMERIC))
+    frame = table.numbers("frame")
     table.require("frame", _is_whole(frame) & (frame >= 0), "Number the frames 0, 1, 2 and so on")
+    return _boxes_of(table, frame)
+
+
+def read_image_boxes(path: Path) -> dict[str, Detections]:
+    """Read a CSV that has `image`, a relative path, in place of `frame`."""
+    table = Table(path, ("image", *_BOX), numeric=_NUMERIC)
+    number, images = pd.factorize(table.text("image").str.replace("\\", "/").str.removeprefix("./"))
+    boxes = _boxes_of(table, number)
+    return {images[index]: boxes[rows] for index, rows in pd.Series(number).groupby(number).indices.items()}
+
+
+def _boxes_of(table: Table, frame: np.ndarray) -> Detections:
+    x, y, w, h = (table.numbers(name) for name in _BOX)
     for name, side in ("w", w), ("h", h):
         table.require(name, side > 0, "Give the box a size above 0, or remove the row")
 

@@ -41,8 +41,6 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         The cost of a margin error. Like `class_weight`, it applies to each sample as it arrives.
     weighting : "learned", "uniform" or array of shape (n_kernels,)
         Whether the kernel weights are learned or held fixed, which gives the exact incremental SVM.
-    kernel_scales : array of shape (n_kernels,), optional
-        A factor for each kernel, on top of its `normalize`.
     max_samples : int, optional
         The oldest samples leave when more than this many are held.
     class_weight : dict, optional
@@ -73,7 +71,6 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         *,
         C: float = 1.0,
         weighting: str | ArrayLike = "learned",
-        kernel_scales: ArrayLike | None = None,
         max_samples: int | None = None,
         class_weight: Mapping[Any, float] | None = None,
         tol: float = 1e-6,
@@ -81,7 +78,6 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         self.kernels = kernels
         self.C = C
         self.weighting = weighting
-        self.kernel_scales = kernel_scales
         self.max_samples = max_samples
         self.class_weight = class_weight
         self.tol = tol
@@ -219,7 +215,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("Every weight is zero; give some samples a positive weight.")
         names = getattr(self, "feature_names_in_", None)
         counts = checked_weights(sample_weight, labels, None)
-        kernels = fit_kernels(self.kernels, table, names, counts, self.kernel_scales)
+        kernels = fit_kernels(self.kernels, table, names, counts)
         fixed = fixed_weights(self.weighting, len(kernels))
         self._store = SampleStore(kernels, fixed, np.zeros((table.shape[1], 0), table.dtype))
         self._roster = Roster.empty()

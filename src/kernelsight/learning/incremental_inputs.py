@@ -55,18 +55,12 @@ def _per_kernel(values: ArrayLike, n_kernels: int, name: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def fit_kernels(
-    kernels: Any, X: np.ndarray, names: np.ndarray | None, weights: np.ndarray, scales: ArrayLike | None
-) -> KernelSet:
+def fit_kernels(kernels: Any, X: np.ndarray, names: np.ndarray | None, weights: np.ndarray) -> KernelSet:
     fitted = KernelSet.fit(kernels, X, names, weights)
     by_trace = np.array([kernel.normalize == "trace" for kernel in fitted.kernels])
     if by_trace.any():
         # A kernel without a trace so far would dwarf the normalised ones once its features appear.
         blank = fitted.diagonal(X) @ weights == 0
-        fitted.scales[by_trace & blank] = fitted.scales[by_trace & ~blank].min(initial=1)
-    if scales is not None:
-        factors = _per_kernel(scales, len(fitted), "kernel_scales")
-        if not factors.all():
-            raise ValueError("kernel_scales must be above 0. Leave out a kernel that is not wanted.")
-        fitted.scales *= factors
+        fixed = np.array([kernel.scale for kernel in fitted.kernels])
+        fitted.scales[by_trace & blank] *= (fitted.scales / fixed)[by_trace & ~blank].min(initial=1)
     return fitted

@@ -39,6 +39,8 @@ class Kernel:
     normalize : None, "trace" or "diagonal"
         "trace" divides by the trace of the training matrix, which is fixed at the first fit.
         "diagonal" divides by `sqrt(K(a, a) * K(b, b))`.
+    scale : float
+        A fixed factor, on top of `normalize`. MKL favours the larger of two like kernels.
     """
 
     kind: str | Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -48,6 +50,7 @@ class Kernel:
     degree: int = 3
     coef0: float = 1.0
     normalize: str | None = None
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
         if not callable(self.kind) and self.kind not in _KINDS:
@@ -60,6 +63,8 @@ class Kernel:
             raise ValueError(f"degree must be a whole number of 1 or more, not {self.degree!r}.")
         if not (isinstance(self.coef0, Real) and 0 <= self.coef0 < np.inf):
             raise ValueError(f"coef0 must be 0 or more, or the kernel is indefinite; got {self.coef0!r}.")
+        if not (isinstance(self.scale, Real) and 0 < self.scale < np.inf):
+            raise ValueError(f"scale must be a finite number above 0, not {self.scale!r}.")
         if isinstance(self.columns, Iterable) and not isinstance(self.columns, str):
             # As a list, so that kernels compare equal and save as JSON.
             object.__setattr__(self, "columns", np.asarray(list(self.columns)).tolist())
@@ -147,6 +152,7 @@ class KernelSet:
             if kernel.normalize == "trace":
                 trace = weights @ fitted._raw_diagonal(k, X)
                 fitted.scales[k] = 1 / trace if trace > 0 else 1
+            fitted.scales[k] *= kernel.scale
         return fitted
 
     def __len__(self) -> int:
@@ -169,7 +175,7 @@ class KernelSet:
         if self.kernels[k].normalize == "diagonal":
             values *= _inverse_root(self._raw_diagonal(k, queries))[:, None]
             values *= _inverse_root(self._raw_diagonal(k, points[:, :n].T))
-        elif self.scales[k] != 1:
+        if self.scales[k] != 1:
             values *= self.scales[k]
         return values
 
@@ -181,7 +187,7 @@ class KernelSet:
         """`K(x, x)` for each kernel and row, of shape (n_kernels, n_samples)."""
         values = np.array([self._raw_diagonal(k, X) for k in range(len(self))])
         unit = np.array([kernel.normalize == "diagonal" for kernel in self.kernels])
-        return np.where(unit[:, None], values > 0, values * self.scales[:, None])
+        return np.where(unit[:, None], values > 0, values) * self.scales[:, None]
 
     def get_state(self) -> State:
         kernels = [kernel.get_state() for kernel in self.kernels]

@@ -110,7 +110,7 @@ class Trainer:
     def step(self, X: np.ndarray, targets: np.ndarray, rate: float, decay: float) -> None:
         self.steps += 1
         unbiased = rate * np.sqrt(1 - 0.99**self.steps) / (1 - 0.9**self.steps)
-        gradient, factors = self.gradient(X, targets), np.float32([unbiased, rate * decay])
+        gradient, factors = self.gradient(X, targets), np.array([unbiased, rate * decay], np.float32)
         _adam(self.network.parameters, gradient, self.moments[0], self.moments[1], self.anchor, *factors)
 
     def get_state(self) -> State:

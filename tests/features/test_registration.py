@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from kernelsight.aerial.registration import outline, project, register
+from kernelsight.features.registration import outline, project, register
 from kernelsight.io.frames import read_frames
 
 

@@ -1,0 +1,54 @@
+"""What both detectors share: frames go in one at a time, and tracked results come out in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from kernelsight.analysis.tracking import Tracker
+from kernelsight.detections import WORKING_POINT, Detections, FrameResult, gather
+from kernelsight.frame import Frame
+
+
+class Detector(ABC):
+    """`detect` gives a recording's boxes at once, and `run` streams them. To feed frames yourself, call
+    `push` with each and then `finish`. Results lag by a few frames, until their track ids are settled.
+
+    Attributes
+    ----------
+    options : what a run should record of how it was made.
+    source : the name and checksum of the model's file, if it came from one.
+    """
+
+    options: dict[str, Any]
+    source: dict[str, str]
+    _tracker: Tracker
+
+    def detect(self, frames: Iterable[Frame], min_score: float = WORKING_POINT) -> Detections:
+        """All the boxes of a recording. A frame that is left out raises an `InputWarning`."""
+        return gather(self.run(frames), min_score)
+
+    def run(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        """One result for each frame of a recording, in order, with boxes of every score."""
+        self.finish()
+        for result in self._search_all(frames):
+            yield from self._tracker.push(result)
+        yield from self.finish()
+
+    def push(self, frame: Frame) -> list[FrameResult]:
+        """Take the next frame, and return the results that are now final."""
+        return [done for result in self._search_next(frame) for done in self._tracker.push(result)]
+
+    def finish(self) -> list[FrameResult]:
+        """End the recording, and return the remaining results."""
+        tracker, self._tracker = self._tracker, Tracker()
+        return [done for result in self._search_rest() for done in tracker.push(result)] + tracker.finish()
+
+    @abstractmethod
+    def _search_next(self, frame: Frame) -> list[FrameResult]: ...
+
+    @abstractmethod
+    def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        """The same as `_search_next` on each frame, but on all cores."""
+
+    @abstractmethod
+    def _search_rest(self) -> list[FrameResult]: ...

@@ -1,0 +1,1 @@
+"""Vehicles seen by a fixed camera: a global detector, and a local one that teaches itself."""

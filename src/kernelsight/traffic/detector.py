@@ -1,0 +1,211 @@
+"""Vehicles in video from a fixed camera, by a detector that tunes itself to the scene."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from kernelsight.analysis.detector import Detector
+from kernelsight.analysis.tracking import Tracker
+from kernelsight.detections import WORKING_POINT, Detections, FrameResult
+from kernelsight.errors import InputError
+from kernelsight.features.channels import BOX_PX
+from kernelsight.frame import Frame
+from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
+from kernelsight.parallel import map_ahead, worker_threads
+from kernelsight.state import State
+from kernelsight.traffic import boxes as xyxy
+from kernelsight.traffic.journal import Journal
+from kernelsight.traffic.learner import Learner
+from kernelsight.traffic.lessons import Advice
+from kernelsight.traffic.model import BUNDLED, TrafficModel
+from kernelsight.traffic.proposer import MOST_BOXES
+from kernelsight.traffic.samples import describe
+from kernelsight.traffic.scenes import UNTIMED_FPS, Scene, to_working_size
+from kernelsight.traffic.settings import Adaptation
+from kernelsight.traffic.teacher import Budget, Teacher, open_teacher, vehicles_among
+
+_LEAST_HEIGHT_PX = 6
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """A frame at the working size, or the reason why there is none."""
+
+    frame: Frame
+    image: np.ndarray | None = None
+    size: tuple[int, int] = (0, 0)
+    problem: str | None = None
+
+
+class TrafficDetector(Detector):
+    """A fixed global detector, and a local one that learns from each frame after reporting it.
+
+    Parameters
+    ----------
+    model : a model, or a file from training or from `save`. By default the bundled one.
+    adapt : False runs the global detector alone. An `Adaptation` turns single parts off.
+    teacher : another detector to learn from: a callable from an RGB frame to `Detections`, the name or
+        folder of a Hugging Face object detector, or boxes on some frames as `Detections` or a CSV file.
+    min_height : of the vehicles to find, in pixels. By default a twentieth of the frame's height.
+
+    Attributes
+    ----------
+    learner : what has been learned of the camera, or None. It carries over to the next recording.
+    """
+
+    def __init__(
+        self,
+        model: TrafficModel | str | Path | None = None,
+        adapt: bool | Adaptation = True,
+        teacher: Teacher | None = None,
+        min_height: float | None = None,
+    ) -> None:
+        if min_height is not None and not _LEAST_HEIGHT_PX <= min_height < np.inf:
+            raise InputError(f"The minimum height is {min_height:g}. Give {_LEAST_HEIGHT_PX} pixels or more.")
+        if teacher is not None and not adapt:
+            raise InputError("A teacher is of no use without adaptation. Leave out --teacher or --no-adapt.")
+        self.learner: Learner | None = None
+        if isinstance(model, TrafficModel):
+            self.model, self.source = model, {}
+        else:
+            self.model, self.learner = load_model(model or BUNDLED, "traffic", _model_and_learner)
+            self.source = describe_model_file(model or BUNDLED)
+        if not adapt:
+            self.learner = None
+        elif self.learner is None:
+            self.learner = Learner(self.model, Adaptation() if adapt is True else adapt)
+        elif adapt is not True:
+            self.learner.settings = adapt
+        self._teacher = None if teacher is None else open_teacher(teacher)
+        named = str(teacher) if isinstance(teacher, str | Path) else teacher is not None or None
+        self.options = {"adapt": bool(adapt), "teacher": named, "min_height": min_height}
+        self._tracker, self._budget = Tracker(), Budget()
+        self._last_time: float | None = None
+        self._started = False
+
+    @property
+    def journal(self) -> Journal | None:
+        return self.learner.journal if self.learner else None
+
+    def save(self, path: str | Path) -> None:
+        """Write the model with all that was learned, for this camera's next recording."""
+        write_model_file(path, "traffic", self._learned())
+
+    def get_state(self) -> State:
+        parts = {"tracker": self._tracker.get_state(), "budget": self._budget.get_state()}
+        place = {"options": dict(self.options), "last_time": self._last_time, "started": self._started}
+        return self._learned() | parts | place
+
+    @classmethod
+    def from_state(cls, state: State, teacher: Teacher | None = None) -> "TrafficDetector":
+        """A state holds no code, so give the teacher again if there was one."""
+        model, learner = _model_and_learner(state)
+        detector = cls(model, learner is not None, teacher)
+        detector.learner, detector.options = learner, dict(state["options"])
+        detector._tracker, detector._budget = (
+            Tracker.from_state(state["tracker"]),
+            Budget.from_state(state["budget"]),
+        )
+        detector._last_time, detector._started = state["last_time"], state["started"]
+        return detector
+
+    def _learned(self) -> State:
+        return {"model": self.model.get_state(), "learner": self.learner and self.learner.get_state()}
+
+    def _search_next(self, frame: Frame) -> list[FrameResult]:
+        return [self._search(self._load(frame))]
+
+    def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        with worker_threads() as pool:
+            yield from map(self._search, map_ahead(pool, self._load, frames))
+
+    def _search_rest(self) -> list[FrameResult]:
+        self._last_time, self._started = None, False
+        return []
+
+    def _load(self, frame: Frame) -> _Picture:
+        try:
+            pixels = frame.read()
+        except InputError as error:
+            return _Picture(frame, problem=str(error))
+        image, _ = to_working_size(pixels, self.options["min_height"])
+        return _Picture(frame, image, (pixels.shape[1], pixels.shape[0]))
+
+    def _search(self, picture: _Picture) -> FrameResult:
+        frame, image = picture.frame, picture.image
+        if image is None:
+            return FrameResult(frame.index, frame.time, Detections(), problem=picture.problem)
+        scale = np.divide(image.shape[1::-1], picture.size)
+        if self.learner is None:
+            found, motion = self._search_globally(Scene(image)), np.eye(3)
+        else:
+            found, motion = self._search_and_learn(self.learner, frame, image, scale)
+        to_working = np.array([[scale[0], 0, -0.5], [0, scale[1], -0.5], [0, 0, 1]])
+        transform = np.linalg.solve(to_working, motion @ to_working).round(12)
+        found = found.replace(xyxy=found.xyxy / np.tile(scale, 2), frame=frame.index)
+        return FrameResult(frame.index, frame.time, found, transform, picture.size)
+
+    def _search_globally(self, scene: Scene) -> Detections:
+        model = self.model
+        boxes = model.proposer.propose(scene.pyramid, scene.shape, MOST_BOXES).boxes
+        rows = describe(model.descriptors, model.proposer, scene, boxes, model.needed)
+        odds, by_class = model.judge(rows, model.class_names)
+        scores = expit(xyxy.discount_nested(boxes, odds))
+        return Detections(
+            boxes, confidence=scores, class_id=by_class.argmax(1), class_names=model.class_names
+        )
+
+    def _search_and_learn(
+        self, learner: Learner, frame: Frame, image: np.ndarray, scale: np.ndarray
+    ) -> tuple[Detections, np.ndarray]:
+        gap = 0.0 if frame.time is None or self._last_time is None else frame.time - self._last_time
+        scene = learner.scene(image, gap if gap > 0 else 1 / UNTIMED_FPS)
+        if not self._started:
+            learner.begin_recording()
+        self._last_time, self._started = frame.time, True
+        if learner.background.median is None:
+            self._budget.note_new_scene()
+        advice = self._ask_teacher(learner, frame, scene, scale)
+        proposals, seen = learner.look(scene, advice)
+        found = Detections(
+            seen.boxes, confidence=expit(seen.odds), class_id=seen.class_id, class_names=learner.class_names
+        )
+        if advice is not None:
+            self._budget.note_agreement(
+                _agreement(advice, proposals.boxes[proposals.scores >= WORKING_POINT])
+            )
+        learner.learn(scene, proposals, seen, advice, frame.index)
+        return found, learner.background.transform
+
+    def _ask_teacher(self, learner: Learner, frame: Frame, scene: Scene, scale: np.ndarray) -> Advice | None:
+        if isinstance(self._teacher, Detections):
+            told = self._teacher[self._teacher.frame == frame.index]
+            if not len(told):
+                return None
+        elif self._teacher is not None and self._budget.is_due():
+            told = self._teacher(frame.read())
+            self.options["teacher_calls"] = self._budget.calls
+            if not isinstance(told, Detections):
+                raise InputError(
+                    f"The teacher returned a {type(told).__name__}. Return kernelsight.Detections."
+                )
+        else:
+            return None
+        told = vehicles_among(told)
+        return learner.advice(
+            xyxy.clipped(told.xyxy * np.tile(scale, 2), scene.shape), told.confidence, told.label
+        )
+
+
+def _model_and_learner(state: State) -> tuple[TrafficModel, Learner | None]:
+    model = TrafficModel.from_state(state["model"])
+    return model, Learner.from_state(state["learner"], model) if state.get("learner") else None
+
+
+def _agreement(advice: Advice, own: np.ndarray) -> float:
+    """The share of the teacher's sure vehicles, of a size to be found, that the student found unaided."""
+    sure = advice.boxes[(advice.scores > 0.8) & (xyxy.extent(advice.boxes) >= BOX_PX)]
+    return float(np.mean(xyxy.best_overlap(sure, own)[1] > 0.5)) if len(sure) else 1.0

@@ -1,0 +1,289 @@
+"""Traffic scenes pasted together from ordinary photos.
+
+Photos show one large, sharp vehicle from the side of the road. A traffic camera shows many small ones from
+above, hiding each other, through haze and glare, against a known background. Montages bridge that gap.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from kernelsight.traffic import boxes as xyxy
+from kernelsight.traffic.photos import BACKGROUND, Photo
+from kernelsight.traffic.scenes import LabelledScene, Scene
+
+WIDTH, HEIGHT = 320, 240
+
+_NIGHT_SHARE = 0.25
+_JAM_SHARE = 0.35
+_CARGO_SHARE = 0.22
+_SMALLEST_PX = 18
+_STANDING_SHARE = 0.25
+_GHOST_SHARE = 0.08
+_MIN_VISIBLE = 0.45
+# The rounded cut-out loses mirrors, bumpers and wheels, which a box would hold.
+_LOOSENESS = 1.09
+
+
+class _Placed(NamedTuple):
+    photo: Photo
+    box: np.ndarray
+    lorry: bool
+
+
+class Montages:
+    def __init__(self, photos: Sequence[Photo]) -> None:
+        self._backgrounds = [photo.pixels for photo in photos if photo.label == BACKGROUND]
+        self._vehicles = [photo for photo in photos if photo.label != BACKGROUND]
+        self._lorry_label = next((p.label for p in self._vehicles if p.label in ("truck", "lorry")), None)
+        self._noise = np.random.default_rng(0).normal(size=(2 * HEIGHT, 2 * WIDTH, 1)).astype(np.float32)
+
+    def draw(self, random: np.random.Generator) -> LabelledScene:
+        night = random.random() < _NIGHT_SHARE
+        image = self._ground(random)
+        behind, glow = image.copy(), np.zeros_like(image)
+        owner = np.full((HEIGHT, WIDTH), -1)
+        placed = self._lay_out(random)
+        areas = np.ones(len(placed))
+        for number, (photo, box, lorry) in enumerate(placed):
+            fate = random.random()
+            ghost, standing = fate < _GHOST_SHARE, fate > 1 - _STANDING_SHARE
+            pixels, alpha = _cut_out(photo, box, random)
+            if lorry:
+                _load_cargo(pixels, alpha, random)
+            for canvas in [behind] if ghost else [image, behind] if standing else [image]:
+                _shade(canvas, box, 0.45)
+                _paste(canvas, pixels, alpha, box)
+            if not (ghost or standing) and random.random() < 0.25:  # slow traffic smears into the median
+                _paste(
+                    behind,
+                    pixels,
+                    0.7 * alpha,
+                    box + np.tile(random.normal(0, 0.4, 2) * len(alpha), 2).astype(int),
+                )
+            if not ghost:
+                _paste(owner, np.full(alpha.shape, number), alpha > 0.5, box)
+                areas[number] = (alpha > 0.5).sum()
+                if night and not standing:
+                    _light_up(glow, box, random)
+        for _ in range(random.poisson(1.0)):
+            self._distract(image, random)
+        visible = np.bincount(owner.ravel() + 1, minlength=len(placed) + 1)[1:] / areas
+        tight = np.array([item.box for item in placed], float).reshape(-1, 4)
+        boxes = xyxy.clipped(xyxy.around(xyxy.centres(tight), _LOOSENESS * xyxy.sides(tight)), image.shape)
+        clear = (visible >= _MIN_VISIBLE) & (xyxy.extent(boxes) >= _SMALLEST_PX)
+        labels = [self._label_of(item) for item, keep in zip(placed, clear, strict=True) if keep]
+        scene = self._film(image, behind, glow if night else None, random)
+        return LabelledScene(scene, boxes[clear], labels, boxes[~clear & (visible > 0.15)])
+
+    def _label_of(self, item: "_Placed") -> str:
+        return self._lorry_label if item.lorry and self._lorry_label else item.photo.label
+
+    def _ground(self, random: np.random.Generator) -> np.ndarray:
+        """Patches of scenery, mostly with a marked road across them."""
+        image = cv2.resize(self._scenery(random), (WIDTH, HEIGHT)).astype(np.float32)
+        for _ in range(7):
+            size = np.exp(random.uniform(np.log(40), np.log(220)))
+            self._paste_scenery(image, size * random.uniform(0.7, 1.4, 2), random)
+        vanishing = random.uniform((-WIDTH, -HEIGHT), (2 * WIDTH, 0.2 * HEIGHT))
+        if random.random() < 0.75:
+            left = random.uniform(-WIDTH, 0.4 * WIDTH)
+            corners = [vanishing, (left, HEIGHT), (left + random.uniform(0.8, 2.5) * WIDTH, HEIGHT)]
+            road = cv2.fillConvexPoly(np.zeros((HEIGHT, WIDTH), np.uint8), np.array(corners, np.int32), 1)
+            tarmac = image * np.float32(random.uniform(0, 0.12)) + np.float32(random.uniform(50, 170))
+            cv2.copyTo(tarmac, road, image)
+        for _ in range(random.integers(0, 9)):
+            foot = np.array([random.uniform(-0.5, 1.5) * WIDTH, HEIGHT])
+            top = vanishing if random.random() < 0.8 else foot - (0, HEIGHT)
+            marks = np.sort(random.random(2 * random.integers(1, 6))).reshape(-1, 2, 1)
+            paint, thickness = [random.choice([30.0, 180, 230])] * 3, int(random.integers(1, 5))
+            cv2.polylines(image, list((top + marks * (foot - top)).astype(np.int32)), False, paint, thickness)
+        if random.random() < 0.2:
+            _write_caption(image, random)
+        return image
+
+    def _scenery(self, random: np.random.Generator) -> np.ndarray:
+        pixels = self._backgrounds[random.integers(len(self._backgrounds))]
+        return cv2.flip(pixels, 1) if random.random() < 0.5 else pixels
+
+    def _paste_scenery(self, image: np.ndarray, size: np.ndarray, random: np.random.Generator) -> None:
+        corner = random.uniform((0, 0), (WIDTH, HEIGHT)) - size / 2
+        box = np.concatenate([corner, corner + np.maximum(size, 3)]).astype(int)
+        size = box[2:] - box[:2]
+        pixels = cv2.resize(self._scenery(random), size.tolist(), interpolation=cv2.INTER_AREA)
+        _paste(image, pixels.astype(np.float32), _silhouette(size, random), box)
+
+    def _distract(self, image: np.ndarray, random: np.random.Generator) -> None:
+        """Something that changes, but is no vehicle: a passer-by, or a patch of light or shade."""
+        size = random.uniform(18, 70)
+        if random.random() < 0.5:
+            self._paste_scenery(image, size * np.array([random.uniform(0.25, 0.6), 1]), random)
+        else:
+            corner = random.uniform((0, 0), (WIDTH, HEIGHT))
+            _shade(image, np.concatenate([corner, corner + 1.5 * size]).astype(int), random.uniform(0.5, 1.5))
+
+    def _lay_out(self, random: np.random.Generator) -> list[_Placed]:
+        """Single vehicles and queues, far to near."""
+        placed: list[_Placed] = []
+        typical, jam = np.exp(random.uniform(np.log(22), np.log(110))), random.random() < _JAM_SHARE
+        slant, anchor = (
+            random.uniform(-0.6, 0.6),
+            random.uniform((0.3 * WIDTH, 0.5 * HEIGHT), (0.7 * WIDTH, HEIGHT)),
+        )
+        for lane in range(random.integers(2, 5) if jam else random.integers(1, 3 + 200 // typical)):
+            size, middle = typical * random.lognormal(0, 0.2), random.uniform((0, 0), (WIDTH, HEIGHT))
+            if jam:
+                size, middle = (
+                    1.4 * typical,
+                    anchor + typical * np.array([1.6 * lane - 2, random.normal(0, 0.5)]),
+                )
+            for _ in range(random.integers(4, 11) if jam else random.choice([1, 1, 2, 3])):
+                photo = self._vehicles[random.integers(len(self._vehicles))]
+                aspect, lorry = photo.pixels.shape[1] / photo.pixels.shape[0], random.random() < _CARGO_SHARE
+                # From above, the roof makes a vehicle taller.
+                aspect = aspect if random.random() < 0.15 else aspect**0.3 * random.uniform(0.62, 1.1)
+                extent = np.clip(size * random.lognormal(0.35 * lorry, 0.18), 9, 220) * aspect ** np.array(
+                    [0.5, -0.5]
+                )
+                box = np.concatenate([middle - extent / 2, middle + extent / 2]).astype(int)
+                if (
+                    not placed
+                    or xyxy.best_overlap(box[None], np.array([item.box for item in placed]))[1][0] < 0.42
+                ):
+                    placed.append(_Placed(photo, box, lorry))
+                step = np.array([slant + 0.1 * lane * jam + random.normal(0, 0.1), random.uniform(0.45, 1.1)])
+                middle, size = middle - step * extent, size * 0.87
+        return sorted(placed, key=lambda item: item.box[3])
+
+    def _film(
+        self, image: np.ndarray, behind: np.ndarray, glow: np.ndarray | None, random: np.random.Generator
+    ) -> Scene:
+        gain = random.uniform(0.6, 1.3) if glow is None else random.uniform(0.15, 0.5)
+        colour = np.eye(3) + random.choice([random.uniform(0, 0.6), 1], p=[0.85, 0.15]) * (1 / 3 - np.eye(3))
+        haze = random.uniform(0, 150) * max(1.1 - gain, 0) * random.uniform(0.85, 1.15, 3)
+        tone, blur, noise = (
+            np.column_stack([gain * colour, haze]),
+            random.uniform(0.2, 0.9),
+            random.uniform(0.3, 3),
+        )
+        pictures = []
+        for canvas, extra in ((image, glow), (behind, None)):
+            filmed = cv2.transform(canvas, tone)
+            filmed = cv2.GaussianBlur(filmed if extra is None else filmed + extra, (5, 5), blur)
+            row, column = random.integers((HEIGHT, WIDTH))
+            filmed = filmed + np.float32(noise) * self._noise[row : row + HEIGHT, column : column + WIDTH]
+            pictures.append(cv2.convertScaleAbs(filmed))
+        if random.random() < 0.25:
+            return Scene(pictures[0])
+        # Cameras shake, leaves sway, and the light is never quite as it was.
+        shake = np.column_stack([np.eye(2), random.normal(0, 0.35, 2)])
+        background = cv2.cvtColor(pictures[1], cv2.COLOR_RGB2GRAY)
+        background = cv2.warpAffine(background, shake, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REPLICATE)
+        return Scene(pictures[0], cv2.convertScaleAbs(background, alpha=random.normal(1, 0.03)))
+
+
+def _cut_out(photo: Photo, box: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The vehicle at the size of its box, with its upper part stretched, and its opacity."""
+    width, height = (box[2:] - box[:2]).tolist()
+    pixels = cv2.resize(photo.pixels, (width, 2 * height), interpolation=cv2.INTER_AREA)
+    rows = np.linspace(0, 1, 2 * height) ** random.uniform(1, 1.5) * (2 * height - 1)
+    pixels = pixels[rows.astype(int), :: random.choice([-1, 1])][:, :, random.permutation(3)]
+    pixels = cv2.resize(pixels, (width, height)).astype(np.float32) * np.float32(random.uniform(0.7, 1.4))
+    alpha = _silhouette(np.array([width, height]), random)
+    return np.minimum(pixels, 255), alpha
+
+
+def _load_cargo(pixels: np.ndarray, alpha: np.ndarray, random: np.random.Generator) -> None:
+    """Make the vehicle the foot of a lorry: a plain box with a roof and a side that recede."""
+    size = np.array(alpha.shape[::-1])
+    side, roof, foot = random.uniform(0, 0.45), random.uniform(0.1, 0.4), random.uniform(0.55, 0.85)
+    corner = (size * (side, foot - 0.1)).astype(int)
+    base = cv2.resize(pixels, (size - corner).tolist(), interpolation=cv2.INTER_AREA)
+    paint = np.clip(random.uniform(50, 230) + random.normal(0, 25, 3), 0, 255)
+    far = (1 - side) * 0.85
+    faces = [
+        ([(0, 0), (side, roof), (side, 1), (0, 1 - roof - 0.1)], 0.25),
+        ([(0, 0), (side, roof), (side, foot), (0, foot - roof)], random.uniform(0.5, 0.9)),
+        ([(0, 0), (far, 0), (1, roof), (side, roof)], random.uniform(0.9, 1.3)),
+        ([(side, roof), (1, roof), (1, foot), (side, foot)], 1.0),
+    ]
+    texture, alpha[:] = (pixels - pixels.mean()) * np.float32(random.uniform(0.03, 0.35)), 0
+    for outline, light in faces:
+        points = np.rint(outline * (size - 1)).astype(np.int32)
+        cv2.fillConvexPoly(pixels, points, (light * paint).tolist())
+        cv2.polylines(pixels, [points], True, (light * paint * random.uniform(0.5, 1.2)).tolist())
+        cv2.fillConvexPoly(alpha, points, 1.0)
+    pixels += texture
+    pixels[corner[1] :, corner[0] :], alpha[corner[1] :, corner[0] :] = base, 1
+    if random.random() < 0.5:
+        pixels[:], alpha[:] = pixels[:, ::-1].copy(), alpha[:, ::-1].copy()
+
+
+def _silhouette(size: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A soft, rounded shape, narrower at the top, that touches all four sides."""
+    x, y = (np.linspace(-1, 1, count, dtype=np.float32) for count in size)
+    power = np.where(y < 0, random.uniform(2.5, 5), random.uniform(4, 8)).astype(np.float32)[:, None]
+    radius = np.abs(x) ** power + np.abs(y[:, None]) ** power
+    return np.clip((1.25 - radius) * 2, 0, 1)
+
+
+def _overlap(canvas: np.ndarray, box: np.ndarray) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """The part of the canvas that the box covers, and the part of the box that is on the canvas."""
+    left, top, right, bottom = np.clip(box, 0, np.tile(canvas.shape[1::-1], 2)).tolist()
+    x, y = max(left - box[0], 0), max(top - box[1], 0)
+    return np.s_[top:bottom, left:right], np.s_[y : y + bottom - top, x : x + right - left]
+
+
+def _paste(canvas: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, box: np.ndarray) -> None:
+    on, part = _overlap(canvas, box)
+    canvas[on] += (alpha[part][:, :, None] if canvas.ndim == 3 else alpha[part]) * (pixels[part] - canvas[on])
+
+
+def _spot(
+    canvas: np.ndarray, middle: np.ndarray, radii: np.ndarray
+) -> tuple[tuple[slice, slice], np.ndarray]:
+    """A part of the canvas, and a Gaussian spot on it."""
+    on, _ = _overlap(canvas, np.concatenate([middle - 2.2 * radii, middle + 2.2 * radii + 1]).astype(int))
+    y, x = (
+        np.exp(-(((np.arange(span.start, span.stop) - at) / radius) ** 2)).astype(np.float32)
+        for span, at, radius in zip(on, middle[::-1], radii[::-1], strict=True)
+    )
+    return on, np.outer(y, x)[:, :, None]
+
+
+def _shade(canvas: np.ndarray, box: np.ndarray, factor: float) -> None:
+    """Scale the light on the ground under a box."""
+    size = box[2:] - box[:2]
+    on, spot = _spot(canvas, box[:2] + size * (0.5, 0.85), size * (0.45, 0.2))
+    canvas[on] *= 1 + np.float32(factor - 1) * spot
+
+
+def _light_up(glow: np.ndarray, box: np.ndarray, random: np.random.Generator) -> None:
+    """Head lamps with their glare on the road, or tail lamps."""
+    size, ahead = box[2:] - box[:2], random.random() < 0.6
+    colour = np.array([1, 1, 0.9] if ahead else [1, 0.35, 0.25], np.float32) * np.float32(
+        random.uniform(150, 450)
+    )
+    height = random.uniform(0.65, 0.85) if ahead else random.uniform(0.45, 0.8)
+    middle, apart, radius = random.normal(0.5, 0.06), random.uniform(0.2, 0.36), random.uniform(0.05, 0.12)
+    spots = [((middle + side * apart, height), (radius, radius), 1.0) for side in (-1, 1)]
+    spots.append(((middle, height), (0.5, 0.4), 0.08))
+    if ahead:
+        spots.append(
+            ((random.normal(0.5, 0.3), random.uniform(1.4, 2)), (0.55, 0.6), random.uniform(0, 0.35))
+        )
+    for place, radii, strength in spots:
+        on, spot = _spot(glow, box[:2] + size * place, size[0] * np.array(radii))
+        glow[on] += spot * (colour * np.float32(strength))
+
+
+def _write_caption(image: np.ndarray, random: np.random.Generator) -> None:
+    """Cameras print their name and the time on the picture."""
+    text = "".join(map(chr, random.integers(48, 123, random.integers(4, 20))))
+    ink = np.zeros((HEIGHT, WIDTH), np.uint8)
+    place = random.integers((WIDTH // 2, HEIGHT)).tolist()
+    cv2.putText(ink, text, place, cv2.FONT_HERSHEY_SIMPLEX, random.uniform(0.4, 1), 255, 2)
+    image[cv2.dilate(ink, np.ones((9, 15), np.uint8)) > 0] *= random.random()
+    image[ink > 127] = 240

@@ -1,0 +1,119 @@
+"""The cheap stage: a linear scan over positions, scales and shapes, then a perceptron that refines boxes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from kernelsight.features.channels import BOX_PX, Pyramid
+from kernelsight.learning.perceptron import Perceptron
+from kernelsight.state import State
+from kernelsight.traffic import boxes as xyxy
+
+# The refiner's outputs: the log odds that a box is near a vehicle, and that it fits it; then a correction.
+NEAR, FITS, CORRECTION = 0, 1, slice(2, 6)
+MOST_BOXES = 45
+HIDDEN = (128, 64)
+ASPECTS = np.array([0.7, 1.05, 1.7])
+
+_PEAKS = 700
+_ROUNDS = ((NEAR, 0.7, 200), (FITS, 0.7, 90))
+_OVERLAP = 0.5
+_SMALLEST = 0.75 * BOX_PX
+_NEGLIGIBLE = 0.01
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """Boxes, best first, with the refiner's score for each; `tried` has the boxes of all earlier rounds."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    tried: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Proposer:
+    scanner: Perceptron
+    refiner: Perceptron
+
+    def peaks(self, pyramid: Pyramid, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scan's square windows, and the boxes that they stand for."""
+        squares = pyramid.scan(self.scanner.layers[0][0][:, 0], count)
+        shape = self.scanner(pyramid.windows(squares))[:, 1:].argmax(1)
+        stretch = ASPECTS[shape, None] ** (0.5, -0.5)
+        return squares, xyxy.around(xyxy.centres(squares), xyxy.sides(squares) * stretch)
+
+    def propose(
+        self,
+        pyramid: Pyramid,
+        shape: tuple[int, ...],
+        most: int,
+        expected: np.ndarray | None = None,
+        oddness: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Proposals:
+        """`expected` are further boxes to start from, such as where tracks should be. A box
+        of an `oddness` above 0 gives way to others."""
+        area = shape[0] * shape[1] / (640 * 480)
+        squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)))
+        boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
+        tried = [squares]
+        for output, overlap, count in (*_ROUNDS, (FITS, _OVERLAP, most)):
+            tried.append(boxes)
+            outputs = self.refiner(pyramid.windows(boxes))
+            boxes, scores = (
+                xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),
+                expit(outputs[:, output]),
+            )
+            if oddness:
+                scores = scores * np.exp(-2 * oddness(boxes))
+            worthwhile = (scores > _NEGLIGIBLE) & (xyxy.extent(boxes) > _SMALLEST)
+            kept, boxes = xyxy.suppress(
+                boxes[worthwhile], scores[worthwhile], overlap, max(round(count * area), most)
+            )
+            scores = scores[worthwhile][kept]
+        return Proposals(boxes[:most], scores[:most], tried)
+
+    def copy(self) -> "Proposer":
+        return Proposer(self.scanner.copy(), self.refiner.copy())
+
+    def get_state(self) -> State:
+        return {"scanner": self.scanner.get_state(), "refiner": self.refiner.get_state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Proposer":
+        return cls(Perceptron.from_state(state["scanner"]), Perceptron.from_state(state["refiner"]))
+
+
+def scanner_targets(squares: np.ndarray, vehicles: np.ndarray) -> np.ndarray:
+    """Whether a square window sits on a vehicle and, if so, which of the shapes that has."""
+    targets = np.full((len(squares), 1 + len(ASPECTS)), np.nan, np.float32)
+    targets[:, 0] = 0
+    if len(vehicles):
+        squared = xyxy.around(xyxy.centres(vehicles), xyxy.extent(vehicles)[:, None].repeat(2, axis=1))
+        nearest, iou = xyxy.best_overlap(squares, squared)
+        width, height = xyxy.sides(vehicles).T
+        shape = np.abs(np.log(width / height)[:, None] - np.log(ASPECTS)).argmin(1)
+        targets[iou > 0.35] = np.nan
+        targets[iou > 0.55, 0] = 1
+        targets[iou > 0.45, 1:] = np.eye(len(ASPECTS))[shape[nearest[iou > 0.45]]]
+    return targets
+
+
+def refiner_targets(boxes: np.ndarray, vehicles: np.ndarray) -> np.ndarray:
+    nearest, iou = xyxy.best_overlap(boxes, vehicles)
+    targets = np.full((len(boxes), 6), np.nan, np.float32)
+    targets[:, NEAR], targets[:, FITS] = np.clip((iou - 0.2) / 0.25, 0, 1), np.clip((iou - 0.35) / 0.4, 0, 1)
+    targets[iou > 0.25, CORRECTION] = xyxy.corrections(boxes[iou > 0.25], vehicles[nearest[iou > 0.25]])
+    return targets
+
+
+def windows_near(
+    vehicles: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each vehicle, a square as the scan would put on it, and `count` boxes from close to far off."""
+    squares = xyxy.jittered(vehicles, 0.06, random)
+    squares = xyxy.around(xyxy.centres(squares), xyxy.extent(squares)[:, None].repeat(2, axis=1))
+    spread = random.choice([0.04, 0.1, 0.2, 0.3], (count * len(vehicles), 1))
+    return squares, xyxy.jittered(vehicles.repeat(count, axis=0), spread, random)

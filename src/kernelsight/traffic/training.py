@@ -1,0 +1,211 @@
+"""Training a traffic model on class folders of crops, on labelled clips, or on both."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support
+
+from kernelsight.errors import InputError
+from kernelsight.features.descriptors import Descriptors
+from kernelsight.io.clips import Clip, find_clips
+from kernelsight.learning.calibration import fit_sigmoid
+from kernelsight.learning.simple_mkl import SimpleMKLClassifier
+from kernelsight.parallel import worker_threads
+from kernelsight.progress import Progress, part_of, silent
+from kernelsight.traffic import boxes as xyxy
+from kernelsight.traffic.clip_scenes import Shot, draw_from, read_shots
+from kernelsight.traffic.model import TrafficModel
+from kernelsight.traffic.montage import Montages
+from kernelsight.traffic.photos import BACKGROUND, Photo, class_folders, read_photos
+from kernelsight.traffic.proposer import Proposer
+from kernelsight.traffic.proposer_training import SceneSource, train_proposer
+from kernelsight.traffic.samples import KERNELS, cut_crops, read_decisions, scan_view
+from kernelsight.traffic.scenes import LabelledScene
+
+MAX_SHOTS = 800
+MIN_EXAMPLES = 5
+
+_HELD_OUT = 0.12
+_MONTAGE_SHARE = 0.45
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """How many scenes the cheap stage learns from, how many samples the MKL fits see, and their cost."""
+
+    scenes: int = 9000
+    samples: int = 4000
+    seed_samples: int = 200
+    C: float = 0.5
+
+
+class Samples(NamedTuple):
+    crops: np.ndarray
+    scan_views: np.ndarray
+    labels: np.ndarray
+
+    def rows(self, descriptors: Descriptors) -> np.ndarray:
+        return np.hstack([descriptors.transform(self.crops), self.scan_views])
+
+
+def train_traffic(
+    *data: str | Path | Clip,
+    seed: int = 0,
+    settings: TrainingSettings | None = None,
+    progress: Progress = silent,
+) -> TrafficModel:
+    """Train on folders of class folders, on labelled clips, or on folders of clips.
+
+    A share of the photos, and the end of each clip, is left out. It calibrates the score, and gives the
+    figures in the model's `card["validation"]`.
+    """
+    settings, random = settings or TrainingSettings(), np.random.default_rng(seed)
+    progress("Reading", 0)
+    names, photos, shots = _read(data)
+    draw, draw_held_out = _split(photos, shots, random)
+    with worker_threads() as pool:
+        proposer = train_proposer(draw, settings.scenes, random, pool, part_of(progress, "", 0.05, 0.7))
+        progress("Learning the vocabularies", 0.7)
+        samples = collect_samples(draw, proposer, 2 * settings.samples, random, pool)
+        held_out = collect_samples(draw_held_out, proposer, settings.samples // 2, random, pool)
+    descriptors = Descriptors(random_state=seed).fit(samples.crops)
+    rows, labels = samples.rows(descriptors), samples.labels
+
+    progress("Fitting SimpleMKL", 0.8)
+    chosen = np.arange(min(settings.samples * 3 // 4, len(rows)))
+    classifier = _fit(rows[chosen], labels[chosen], settings.C)
+    progress("Mining false alarms", 0.85)
+    margins = read_decisions(classifier, rows, [BACKGROUND])[0] * np.where(labels == BACKGROUND, -1, 1)
+    doubted = np.flatnonzero((margins < 0.6) & (margins > -0.8))
+    chosen = np.concatenate([chosen, doubted[doubted >= len(chosen)]])[: settings.samples]
+    classifier = _fit(rows[chosen], labels[chosen], settings.C)
+
+    classes = [name for name in classifier.classes_.tolist() if name != BACKGROUND]
+    margins, by_class = read_decisions(classifier, held_out.rows(descriptors), classes)
+    calibration = fit_sigmoid(margins, held_out.labels != BACKGROUND)
+    odds = calibration[0] * margins + calibration[1]
+    card = {
+        "data": names,
+        "seed": seed,
+        "support_vectors": int(classifier.dual_coef_.any(0).sum()),
+        "validation": _figures(held_out.labels, odds, by_class, classes),
+    }
+    seeds = slice(settings.seed_samples)
+    return TrafficModel(proposer, descriptors, classifier, calibration, rows[seeds], labels[seeds], card)
+
+
+def collect_samples(
+    draw: SceneSource, proposer: Proposer, count: int, random: np.random.Generator, pool: Executor
+) -> Samples:
+    """About `count` shuffled crops of the very boxes that the cheap stage proposes."""
+    parts = pool.map(partial(_samples_of, draw, proposer), random.spawn(count // 5 + 1))
+    crops, scan_views, labels = map(np.concatenate, zip(*parts, strict=True))
+    order = random.permutation(len(labels))[:count]
+    return Samples(crops[order], scan_views[order], labels[order])
+
+
+def _samples_of(draw: SceneSource, proposer: Proposer, random: np.random.Generator) -> Samples:
+    example = draw(random)
+    scene = example.scene
+    proposals = proposer.propose(scene.pyramid, scene.shape, 20)
+    # Early rounds stand in for the false alarms of a scene that the cheap stage has never seen.
+    boxes = np.vstack([proposals.boxes, random.permutation(proposals.tried[1])[:2]])
+    nearest, iou = xyxy.best_overlap(boxes, example.boxes)
+    on = random.permutation(np.flatnonzero(iou > 0.65))[:3]
+    off = random.permutation(np.flatnonzero((iou < 0.4) & example.is_judged(boxes)))[:4]
+    labels = [example.labels[vehicle] for vehicle in nearest[on]] + [BACKGROUND] * len(off)
+    boxes = boxes[np.concatenate([on, off])]
+    return Samples(
+        cut_crops(scene, boxes), scan_view(proposer, scene.pyramid.windows(boxes)), np.array(labels, str)
+    )
+
+
+def _fit(rows: np.ndarray, labels: np.ndarray, cost: float) -> SimpleMKLClassifier:
+    if len(set(labels)) < 2:
+        raise InputError(
+            "The scan finds none of the labelled vehicles. Check that the boxes fit the pictures."
+        )
+    return SimpleMKLClassifier(KERNELS[:-1], C=cost, tol=1e-2).fit(rows, labels)
+
+
+def _read(data: Sequence[str | Path | Clip]) -> tuple[list[str], list[Photo], list[list[Shot]]]:
+    paths = [Path(item) for item in data if not isinstance(item, Clip)]
+    collections = [path for path in paths if class_folders(path)]
+    clips = [item for item in data if isinstance(item, Clip)]
+    for path in paths:
+        try:
+            clips += [] if path in collections else find_clips(path)
+        except InputError as error:
+            raise InputError(
+                f"{error} For crops, give the folder above `car`, `{BACKGROUND}` and so on."
+            ) from error
+    photos = [photo for path in collections for photo in read_photos(path)]
+    if not (photos or clips):
+        raise InputError("There is nothing to train on. Give class folders of crops, or labelled clips.")
+    backgrounds = sum(photo.label == BACKGROUND for photo in photos)
+    for count, what in (
+        (backgrounds, f"background crops. Add a `{BACKGROUND}` folder of crops without a vehicle"),
+        (len(photos) - backgrounds, "vehicle crops. Add a folder such as `car`"),
+    ):
+        if photos and count < MIN_EXAMPLES:
+            where = ", ".join(map(str, collections))
+            raise InputError(f"{where} holds {count} {what}, with at least {MIN_EXAMPLES} pictures.")
+    shots = [read_shots(clip, max(MAX_SHOTS // len(clips), MIN_EXAMPLES)) for clip in clips]
+    for clip, usable in zip(clips, shots, strict=True):
+        if len(usable) < MIN_EXAMPLES:
+            raise InputError(f"{clip.name} has {len(usable)} labelled frames. Label at least {MIN_EXAMPLES}.")
+    return [path.resolve().name for path in collections] + [clip.name for clip in clips], photos, shots
+
+
+def _split(photos: list[Photo], shots: list[list[Shot]], random: np.random.Generator) -> list[SceneSource]:
+    """Sources of scenes to learn from, and to validate on."""
+    labels = sorted({photo.label for photo in photos})
+    shuffled = [photos[index] for index in random.permutation(len(photos))]
+    by_label = [[photo for photo in shuffled if photo.label == label] for label in labels]
+    return [
+        partial(_draw, Montages(_side(by_label, held_out)) if photos else None, _side(shots, held_out))
+        for held_out in (False, True)
+    ]
+
+
+def _side(groups: Sequence[list[Any]], held_out: bool) -> list[Any]:
+    cuts = [max(int(len(group) * (1 - _HELD_OUT)), 1) for group in groups]
+    return [
+        item
+        for group, cut in zip(groups, cuts, strict=True)
+        for item in (group[cut:] if held_out else group[:cut])
+    ]
+
+
+def _draw(montages: Montages | None, shots: list[Shot], random: np.random.Generator) -> LabelledScene:
+    if montages and (not shots or random.random() < _MONTAGE_SHARE):
+        return montages.draw(random)
+    return draw_from(shots, random)
+
+
+def _figures(
+    labels: np.ndarray, odds: np.ndarray, by_class: np.ndarray, classes: list[str]
+) -> list[dict[str, Any]]:
+    """Of the classifier, on the boxes that the cheap stage proposes."""
+    predicted = np.where(odds > 0, np.array(classes)[by_class.argmax(1)], BACKGROUND)
+    problems = {name: (labels == name, predicted == name, by_class[:, k]) for k, name in enumerate(classes)}
+    rows = []
+    for name, (true, found, score) in (
+        problems | {"any vehicle": (labels != BACKGROUND, odds > 0, odds)}
+    ).items():
+        row = {"left_out": name, "truths": int(true.sum())}
+        if true.any():
+            figures = precision_recall_fscore_support(true, found, average="binary", zero_division=0)[:3]
+            named = zip(
+                ("precision", "recall", "f1", "ap"),
+                (*figures, average_precision_score(true, score)),
+                strict=True,
+            )
+            row |= {figure: round(float(value), 3) for figure, value in named}
+        rows.append(row)
+    return rows
