@@ -13,6 +13,7 @@ _GAP_SECONDS = (0.35, 3.0)
 _LIGHT_STEP_PX = 24
 _LANDMARKS = 1500
 _LANDMARK_AGREEMENT = 0.45
+_AGREEMENT_DROP = 0.12
 _BUMP_PX = 1.0
 _PATIENCE_FRAMES = 5
 
@@ -33,6 +34,7 @@ class Background(Plain):
         self._taken = 0
         self._due = 0.0
         self._landmarks = np.empty(0, np.int64)
+        self._agreed = 1.0
 
     @property
     def is_strange(self) -> bool:
@@ -79,18 +81,22 @@ class Background(Plain):
     def _follow(self, grey: np.ndarray) -> bool:
         """Whether the frame shows the same view, once the background is moved after the camera."""
         assert self.median is not None
-        if _agreement(self.median, grey, self._landmarks) >= _LANDMARK_AGREEMENT:
+        before, self._agreed = self._agreed, _agreement(self.median, grey, self._landmarks)
+        # A nudge leaves the edges that run along it in place, so it shows only as a sudden drop.
+        if self._agreed >= max(_LANDMARK_AGREEMENT, before - _AGREEMENT_DROP):
             return True
         motion = register(self.median, grey)
         if motion is None:
-            return False
+            return self._agreed >= _LANDMARK_AGREEMENT
         corners = outline(grey.shape)
-        if np.abs(project(motion, corners) - corners).max() > _BUMP_PX:
-            size = grey.shape[::-1]
+        if np.abs(project(motion, corners) - corners).max() <= _BUMP_PX:
+            return True
+        moved = warp(self.median, motion)
+        landmarks = _find_landmarks(moved)
+        if (agreed := _agreement(moved, grey, landmarks)) > self._agreed:
             for sample in self._samples:
-                sample[:] = cv2.warpPerspective(sample, motion, size, flags=cv2.INTER_NEAREST)
-            self.median = warp(self.median, motion)
-            self._landmarks = _find_landmarks(self.median)
+                sample[:] = cv2.warpPerspective(sample, motion, grey.shape[::-1], flags=cv2.INTER_NEAREST)
+            self.median, self._landmarks, self._agreed = moved, landmarks, agreed
             self.transform = self.transform @ np.linalg.inv(motion)
         return True
 

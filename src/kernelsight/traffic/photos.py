@@ -47,14 +47,16 @@ def read_photos(path: Path) -> list[Photo]:
                 warnings.warn(str(error), InputWarning, stacklevel=2)
                 continue
             tight = boxes.get(f"{folder.name}/{file.name}")
-            for left, top, right, bottom in [(0, 0, *pixels.shape[1::-1])] if tight is None else tight.xyxy:
-                crop = pixels[max(round(top), 0) : round(bottom), max(round(left), 0) : round(right)]
+            corners = [(0, 0, *pixels.shape[1::-1])] if tight is None else tight.xyxy
+            for left, top, right, bottom in np.maximum(np.rint(corners), 0).astype(int):
+                crop = pixels[top:bottom, left:right]
                 if min(crop.shape[:2]) < 8:
                     message = f"{file} or its box is under 8 px a side, so it is left out. Check the box."
                     warnings.warn(message, InputWarning, stacklevel=2)
                     continue
                 scale = min(1.0, _LONGEST_SIDE / max(crop.shape))
-                crop = cv2.resize(crop, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+                size = [max(round(side * scale), 1) for side in crop.shape[1::-1]]
+                crop = cv2.resize(crop, size, interpolation=cv2.INTER_AREA)
                 photos.append(Photo(crop, folder.name.lower()))
     return photos
 
