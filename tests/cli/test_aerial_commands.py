@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from kernelsight.aerial.model import BUNDLED
+from kernelsight.report.demo import JUNCTION_FRAMES
 
 
 def test_detect_then_evaluate(command, write_clip, flight, flight_images, tmp_path):
@@ -52,9 +53,11 @@ def test_bad_paths_get_a_message(command, write_clip, flight_images, tmp_path):
 def test_demo(command, tmp_path):
     code, text = command("demo", "-o", tmp_path)
     assert code == 0 and "simulated" in text
-    assert json.loads((tmp_path / "flight/score.json").read_text())["f1"] > 0.85
-    with av.open(tmp_path / "flight.mp4") as video:
-        assert sum(1 for _ in video.decode(video=0)) == 24
+    for name, least_f1, frames in ("flight", 0.85, 24), ("junction", 0.6, JUNCTION_FRAMES):
+        score = json.loads((tmp_path / name / "score.json").read_text())
+        assert score["simulated"] and score["f1"] > least_f1
+        with av.open(tmp_path / f"{name}.mp4") as video:
+            assert sum(1 for _ in video.decode(video=0)) == frames
 
 
 def test_help_loads_nothing_heavy():

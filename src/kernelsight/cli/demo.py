@@ -1,4 +1,4 @@
-"""`kernelsight demo`: the real pipeline on simulated footage."""
+"""`kernelsight demo`: the real pipelines on simulated footage."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,13 +14,18 @@ def demo(
     ),
     seed: Annotated[int, typer.Option(min=0, help="Another seed draws another scene.")] = 0,
 ) -> None:
-    """Detect vehicles in a simulated flight. Needs no files."""
-    from kernelsight.report.demo import run_flight_demo
+    """Detect vehicles in a simulated flight and at a simulated junction. Needs no files."""
+    from kernelsight.report.demo import run_flight_demo, run_junction_demo
 
-    typer.echo("This footage is simulated. The detector and its bundled model are the real ones.")
-    with showing_progress() as progress:
-        result = run_flight_demo(out, seed, progress)
-    typer.echo(
-        f"Found {result.hits} of {result.truths} moving vehicles, with {result.false_alarms} false alarms: "
-        f"F1 {result.f1:.2f}.\nWatch {out / 'flight.mp4'}. The score and the boxes are in {out / 'flight'}."
-    )
+    typer.echo("This footage is simulated. The detectors and their bundled models are the real ones.")
+    for name, wanted, run in (
+        ("flight", "moving vehicles", run_flight_demo),
+        ("junction", "vehicles from day to night", run_junction_demo),
+    ):
+        with showing_progress() as progress:
+            score = run(out, seed, progress)
+        typer.echo(
+            f"Simulated {name}: found {score.hits} of {score.truths} boxes of {wanted}, with "
+            f"{score.false_alarms} false alarms. F1 {score.f1:.2f}, AP {score.ap:.2f}.\n"
+            f"  Watch {out / name}.mp4. The score and the boxes are in {out / name}."
+        )
