@@ -25,6 +25,7 @@ _GHOST_SHARE = 0.08
 _MIN_VISIBLE = 0.45
 # The rounded cut-out loses mirrors, bumpers and wheels, which a box would hold.
 _LOOSENESS = 1.09
+_MARGIN = np.array([0.06, 0.15])
 
 
 class _Placed(NamedTuple):
@@ -182,6 +183,61 @@ class Montages:
         background = cv2.cvtColor(pictures[1], cv2.COLOR_RGB2GRAY)
         background = cv2.warpAffine(background, shake, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REPLICATE)
         return Scene(pictures[0], cv2.convertScaleAbs(background, alpha=random.normal(1, 0.03)))
+
+
+class SideViews(Montages):
+    """For a camera that sees vehicles as the photos do: each keeps its shape and its surroundings."""
+
+    def draw(self, random: np.random.Generator) -> LabelledScene:
+        image = cv2.resize(self._scenery(random), (WIDTH, HEIGHT)).astype(np.float32)
+        typical = np.exp(random.uniform(np.log(26), np.log(120)))
+        # Scenery is pasted just as vehicles are, so that a seam gives nothing away.
+        for size in np.sort(random.uniform(0.8, 3, 16))[::-1] * max(typical, 45):
+            _blend_in(image, self._scenery(random), random.uniform((0, 0), (WIDTH, HEIGHT)), size, random)
+        behind, placed, labels = image.copy(), [], []
+        for y in np.arange(random.uniform(0.3, 1.2) * typical, HEIGHT, 1.1 * typical):
+            x = random.uniform(0, 2) * typical
+            while x < WIDTH:
+                photo, size = self._vehicles[random.integers(len(self._vehicles))], random.lognormal(0, 0.1)
+                middle = np.array([x, y + random.normal(0, 0.1) * typical])
+                if is_vehicle := random.random() < 0.6:
+                    labels.append(photo.label)
+                pixels = photo.pixels[:, :: random.choice([-1, 1])] if is_vehicle else self._scenery(random)
+                box = _blend_in(image, pixels, middle, size * typical, random)
+                placed += [box] * is_vehicle
+                x += (box[2] - box[0]) * random.uniform(0.85, 1.6)
+        for _ in range(random.poisson(150 / typical)):  # posts, trees and people in front
+            self._paste_scenery(image, typical * random.uniform((0.05, 1), (0.3, 3)), random)
+        whole = np.array(placed, float).reshape(-1, 4)
+        boxes = xyxy.clipped(whole, image.shape)
+        clear = xyxy.sides(boxes).prod(1) > 0.7 * xyxy.sides(whole).prod(1)
+        scene = self._film(image, behind, None, random)
+        scene = scene if random.random() < 0.25 else Scene(scene.image)
+        return LabelledScene(scene, boxes[clear], np.array(labels, str)[clear].tolist(), boxes[~clear])
+
+
+def _blend_in(
+    canvas: np.ndarray, pixels: np.ndarray, middle: np.ndarray, extent: float, random: np.random.Generator
+) -> np.ndarray:
+    """Paste a whole photo in about its own shape, with soft edges. Returns its box."""
+    aspect = pixels.shape[1] / pixels.shape[0] * random.lognormal(0, 0.06)
+    size = np.maximum(extent * aspect ** np.array([0.5, -0.5]), 3).astype(int)
+    box = np.tile((middle - size / 2).astype(int), 2) + np.append((0, 0), size)
+    across, down = margin = (_MARGIN * size).astype(int)
+    pixels = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA).astype(np.float32)
+    pixels = cv2.copyMakeBorder(pixels, down, down, across, across, cv2.BORDER_REFLECT)
+    # Each edge fades at its own distance, or boxes would be fitted to the seam instead of the vehicle.
+    x, y = (
+        np.interp(
+            np.linspace(0, 1, count),
+            np.sort(random.uniform((0, 0, 0.83, 0.83), (0.17, 0.17, 1, 1))),
+            (0, 1, 1, 0),
+        )
+        for count in size + 2 * margin
+    )
+    alpha = np.outer(y, x).astype(np.float32)
+    _paste(canvas, pixels * np.float32(random.uniform(0.7, 1.1)), alpha, box + np.append(-margin, margin))
+    return box
 
 
 def _cut_out(photo: Photo, box: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

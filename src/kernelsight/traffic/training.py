@@ -20,7 +20,7 @@ from kernelsight.progress import Progress, part_of, silent
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.clip_scenes import Shot, draw_from, read_shots
 from kernelsight.traffic.model import TrafficModel
-from kernelsight.traffic.montage import Montages
+from kernelsight.traffic.montage import Montages, SideViews
 from kernelsight.traffic.photos import BACKGROUND, Photo, class_folders, read_photos
 from kernelsight.traffic.proposer import Proposer
 from kernelsight.traffic.proposer_training import SceneSource, train_proposer
@@ -36,12 +36,16 @@ _MONTAGE_SHARE = 0.45
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """How many scenes the cheap stage learns from, how many samples the MKL fits see, and their cost."""
+    """How many scenes the cheap stage learns from, how many samples the MKL fits see, and their cost.
+
+    `side_view` is for a camera that sees vehicles as the photos do, rather than from above the road.
+    """
 
     scenes: int = 9000
     samples: int = 4000
     seed_samples: int = 200
     C: float = 0.5
+    side_view: bool = False
 
 
 class Samples(NamedTuple):
@@ -67,7 +71,7 @@ def train_traffic(
     settings, random = settings or TrainingSettings(), np.random.default_rng(seed)
     progress("Reading", 0)
     names, photos, shots = _read(data)
-    draw, draw_held_out = _split(photos, shots, random)
+    draw, draw_held_out = _split(photos, shots, SideViews if settings.side_view else Montages, random)
     with worker_threads() as pool:
         proposer = train_proposer(draw, settings.scenes, random, pool, part_of(progress, "", 0.05, 0.7))
         progress("Learning the vocabularies", 0.7)
@@ -162,13 +166,15 @@ def _read(data: Sequence[str | Path | Clip]) -> tuple[list[str], list[Photo], li
     return [path.resolve().name for path in collections] + [clip.name for clip in clips], photos, shots
 
 
-def _split(photos: list[Photo], shots: list[list[Shot]], random: np.random.Generator) -> list[SceneSource]:
+def _split(
+    photos: list[Photo], shots: list[list[Shot]], montages: type[Montages], random: np.random.Generator
+) -> list[SceneSource]:
     """Sources of scenes to learn from, and to validate on."""
     labels = sorted({photo.label for photo in photos})
     shuffled = [photos[index] for index in random.permutation(len(photos))]
     by_label = [[photo for photo in shuffled if photo.label == label] for label in labels]
     return [
-        partial(_draw, Montages(_side(by_label, held_out)) if photos else None, _side(shots, held_out))
+        partial(_draw, montages(_side(by_label, held_out)) if photos else None, _side(shots, held_out))
         for held_out in (False, True)
     ]
 
