@@ -87,6 +87,11 @@ class Pyramid:
         return np.hstack([corner, corner + (GRID - 2) * steps])
 
 
+def mirrored(windows: np.ndarray) -> np.ndarray:
+    cells = windows.reshape(len(windows), GRID, GRID, CHANNELS)
+    return cells[:, :, ::-1][..., [0, 5, 4, 3, 2, 1, *range(6, CHANNELS)]].reshape(windows.shape)
+
+
 def without_motion(windows: np.ndarray) -> np.ndarray:
     """The same windows as if all in them had stood there for ever."""
     still = windows.copy()

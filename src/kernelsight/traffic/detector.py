@@ -21,7 +21,7 @@ from kernelsight.traffic.journal import Journal
 from kernelsight.traffic.learner import Learner
 from kernelsight.traffic.lessons import Advice
 from kernelsight.traffic.model import BUNDLED, TrafficModel
-from kernelsight.traffic.proposer import MOST_BOXES
+from kernelsight.traffic.proposer import MOST_BOXES, fade_small
 from kernelsight.traffic.samples import describe
 from kernelsight.traffic.scenes import UNTIMED_FPS, Scene, to_working_size
 from kernelsight.traffic.settings import Adaptation
@@ -153,7 +153,7 @@ class TrafficDetector(Detector):
         boxes = model.proposer.propose(scene.pyramid, scene.shape, MOST_BOXES).boxes
         rows = describe(model.descriptors, model.proposer, scene, boxes, model.needed)
         odds, by_class = model.judge(rows, model.class_names)
-        scores = expit(xyxy.discount_nested(boxes, odds))
+        scores = expit(fade_small(boxes, xyxy.discount_nested(boxes, odds)))
         return Detections(
             boxes, confidence=scores, class_id=by_class.argmax(1), class_names=model.class_names
         )
@@ -171,7 +171,10 @@ class TrafficDetector(Detector):
         advice = self._ask_teacher(learner, frame, scene, scale)
         proposals, seen = learner.look(scene, advice)
         found = Detections(
-            seen.boxes, confidence=expit(seen.odds), class_id=seen.class_id, class_names=learner.class_names
+            seen.boxes,
+            confidence=expit(fade_small(seen.boxes, seen.odds)),
+            class_id=seen.class_id,
+            class_names=learner.class_names,
         )
         if advice is not None:
             self._budget.note_agreement(
@@ -196,7 +199,7 @@ class TrafficDetector(Detector):
             return None
         told = vehicles_among(told)
         return learner.advice(
-            xyxy.clipped(told.xyxy * np.tile(scale, 2), scene.shape), told.confidence, told.label
+            scene, xyxy.clipped(told.xyxy * np.tile(scale, 2), scene.shape), told.confidence, told.label
         )
 
 
@@ -207,5 +210,5 @@ def _model_and_learner(state: State) -> tuple[TrafficModel, Learner | None]:
 
 def _agreement(advice: Advice, own: np.ndarray) -> float:
     """The share of the teacher's sure vehicles, of a size to be found, that the student found unaided."""
-    sure = advice.boxes[(advice.scores > 0.8) & (xyxy.extent(advice.boxes) >= BOX_PX)]
+    sure = advice.vehicles[(advice.scores > 0.8) & (xyxy.extent(advice.vehicles) >= BOX_PX)]
     return float(np.mean(xyxy.best_overlap(sure, own)[1] > 0.5)) if len(sure) else 1.0

@@ -11,6 +11,7 @@ _SIZES_KEPT, _SIZES_NEEDED = 600, 40
 # Log of size over the usual one there: from a small car to a lorry.
 _USUAL_SIZES = (-0.3, 0.8)
 _CHANGED = 0.45
+_SURVEY_SECONDS = 12.0
 _WATCH_SECONDS, _QUIET_SECONDS, _JUST_LEFT_SECONDS = 3.0, 300.0, 2.0
 
 
@@ -53,7 +54,7 @@ class Layout(Plain):
         if self._plane is None:
             return np.zeros(len(boxes))
         ratio = np.log(xyxy.extent(boxes) / np.maximum(_places(boxes) @ self._plane, 8))
-        return np.abs(ratio - np.clip(ratio, *_USUAL_SIZES))
+        return np.maximum(_USUAL_SIZES[0] - ratio, 0) + 0.5 * np.maximum(ratio - _USUAL_SIZES[1], 0)
 
     def motion(self, boxes: np.ndarray) -> np.ndarray:
         """The share of each box that differs from the background now."""
@@ -68,6 +69,13 @@ class Layout(Plain):
             return np.zeros(len(boxes), bool)
         lately = _means(self._time - self._last_changed < _QUIET_SECONDS, boxes)
         return (self.motion(boxes) < 0.15) & ((lately < 0.3) | self.is_road(boxes))
+
+    def is_fixture(self, boxes: np.ndarray) -> np.ndarray:
+        """Still, and where no vehicle has driven in all the time watched, which is not short."""
+        if self._time - self._since < _SURVEY_SECONDS:
+            return np.zeros(len(boxes), bool)
+        driven = _means(self._time - self._last_driven < _QUIET_SECONDS, boxes)
+        return (self.motion(boxes) < 0.3) & (driven < 0.4)
 
     def is_road(self, boxes: np.ndarray) -> np.ndarray:
         waited = self._time - self._last_driven

@@ -1,7 +1,8 @@
 """All that the detector learns of one camera, and how each frame adds to it."""
 
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,7 +14,15 @@ from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.background import Background
 from kernelsight.traffic.journal import Journal
 from kernelsight.traffic.layout import Layout
-from kernelsight.traffic.lessons import Advice, Lesson, Sightings, self_taught, sure_vehicles, taught, trusted
+from kernelsight.traffic.lessons import (
+    Advice,
+    Lesson,
+    Sightings,
+    self_taught,
+    sure_vehicles,
+    taught,
+    weigh_advice,
+)
 from kernelsight.traffic.local_classifier import LocalClassifier
 from kernelsight.traffic.local_scan import LocalScan
 from kernelsight.traffic.model import TrafficModel
@@ -27,8 +36,16 @@ _LOCAL_SLOPE = 3.0
 _VEHICLES_FOR_TRUST = 60
 _ODDNESS_COST = 8.0
 _NEW_TRACK_COST = 0.5
+_SCENERY_COST = 1.5
+_ENDORSED_GAIN = 0.5
+_LOCAL_SHARE = 0.8
+_HISTORY_SHARE = 0.4
+# Once there is a teacher, only this share of the frames between its visits is learned from.
+_SELF_TAUGHT_SHARE = 0.1
 _SAMPLES_AN_UPDATE = 16
 _STANDING_SHARE = 0.25
+# Frames closer together than this repeat each other, and would be overlearned.
+_LESSON_SECONDS = 0.19
 _PARTS = {
     "background": Background,
     "layout": Layout,
@@ -36,7 +53,7 @@ _PARTS = {
     "journal": Journal,
     "local": LocalClassifier,
 }
-_VALUES = ("class_names", "frames", "time", "has_teacher", "pending", "endorsed")
+_VALUES = ("class_names", "frames", "time", "next_lesson", "has_teacher", "pending", "endorsed")
 
 
 class Learner:
@@ -49,6 +66,7 @@ class Learner:
         self.journal = Journal()
         self.class_names = model.class_names
         self.frames, self.time, self.has_teacher = 0, 0.0, False
+        self.next_lesson = 0.0
         self.pending: list[State] = []
         self.endorsed = np.empty((0, 2), np.int64)  # tracks that a teacher confirmed, and their classes
 
@@ -59,59 +77,52 @@ class Learner:
         if self.background.median is None:
             self.layout = Layout()
             self.linker.reset()
-        return scene.against(behind) if self.settings.motion else scene
+        scene = scene.against(behind) if self.settings.motion else scene
+        if not self.background.is_strange:
+            self.layout.watch(scene.pyramid.change(), self.time)
+        return scene
 
     def begin_recording(self) -> None:
         """Call after the first frame's `scene`: that frame is the one that transforms lead to."""
         self.background.transform, self.journal = np.eye(3), Journal()
         self.linker.reset()
 
-    def advice(self, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Advice:
-        """A teacher's boxes, whose classes become the learner's too."""
+    def advice(self, scene: Scene, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Advice:
+        """Weigh a teacher's boxes. Its classes become the learner's too."""
         kept, _ = xyxy.suppress(boxes, scores + 1e-6, 0.6, len(boxes))
-        self.class_names = list(
-            dict.fromkeys([*self.class_names, *labels[kept][scores[kept] > 0.5].tolist()])
-        )
-        known = {name: number for number, name in enumerate(self.class_names)}
-        return Advice(boxes[kept], scores[kept], np.array([known.get(name, 0) for name in labels[kept]], int))
+        boxes, scores, labels = boxes[kept], scores[kept], labels[kept]
+        opinion = partial(self._second_opinion, scene)
+        trusted, doubted = weigh_advice(boxes, scores, opinion, self.layout)
+        self.class_names = list(dict.fromkeys([*self.class_names, *labels[trusted].tolist()]))
+        class_id = np.array([self.class_names.index(name) for name in labels[trusted]], int)
+        return Advice(boxes[trusted], scores[trusted], class_id, boxes[doubted])
 
     def look(self, scene: Scene, advice: Advice | None = None) -> tuple[Proposals, Sightings]:
-        settings = self.settings
+        settings, layout = self.settings, self.layout
         expected = self.linker.predicted(self.time)[1] if settings.tracks else None
         proposals = self.scan.proposer.propose(
-            scene.pyramid, scene.shape, MOST_BOXES, expected, self.layout.oddness
+            scene.pyramid, scene.shape, MOST_BOXES, expected, layout.oddness
         )
-        boxes, scores = proposals.boxes, proposals.scores
+        boxes, scores, told = proposals.boxes, proposals.scores, np.empty(0)
         if advice is not None:
-            told = advice.scores > settings.teacher_sure
-            own = xyxy.best_overlap(boxes, advice.boxes[told])[1] < 0.5
-            boxes, scores = (
-                np.vstack([advice.boxes[told], boxes[own]]),
-                np.append(advice.scores[told], scores[own]),
-            )
-        rows = self._describe(scene, boxes, self.model.needed | self.local.needed)
-        global_odds, global_classes = self.model.judge(rows, self.class_names)
-        margins, local_classes = read_decisions(self.local.mkl, rows, self.class_names)
-        trust = min(self.local.scene_vehicles / _VEHICLES_FOR_TRUST, 1)
-        share = settings.local_share * trust
-        fixed_odds = global_odds.copy()
-        if advice is not None:
-            fixed_odds[: told.sum()] = _odds(advice.scores[told])
-        odds = (1 - share) * fixed_odds + share * _LOCAL_SLOPE * margins
-        odds = (1 - settings.mix) * odds + settings.mix * _odds(scores)
-        if settings.motion:
-            odds -= settings.scenery * self.layout.is_scenery(boxes)
-        odds = xyxy.discount_nested(boxes, odds - _ODDNESS_COST * self.layout.oddness(boxes))
-        # Without a teacher, all that the local classifier knows of classes is the global one's hearsay.
-        class_share = trust if self.has_teacher else share / 2
-        class_id = ((1 - class_share) * global_classes + class_share * local_classes).argmax(1)
+            own, told = xyxy.best_overlap(boxes, advice.vehicles)[1] < 0.5, advice.scores
+            boxes, scores = np.vstack([advice.vehicles, boxes[own]]), np.append(told, scores[own])
+        odds, class_id = self._classify(scene, boxes, told)
+        odds = xyxy.discount_nested(boxes, odds - _ODDNESS_COST * layout.oddness(boxes))
         links = self.linker.link(Detections(boxes, confidence=expit(odds)), self.time)
+        endorsed_as = self._endorsed_classes(links.track)
         if settings.tracks:
-            history = settings.history * np.clip(links.hits - 1, 0, 3) / 3
+            history = _HISTORY_SHARE * np.clip(links.hits - 1, 0, 3) / 3
             odds = (
                 (1 - history) * odds + history * _odds(links.confidence) - _NEW_TRACK_COST * (links.hits < 2)
             )
-        return proposals, Sightings(boxes, rows, class_id, odds, global_odds, scores, links)
+        if settings.motion:
+            still = (layout.is_scenery(boxes) & (endorsed_as == UNKNOWN)) | layout.is_fixture(boxes)
+            odds -= _SCENERY_COST * still
+        odds += _ENDORSED_GAIN * (endorsed_as != UNKNOWN)
+        return proposals, Sightings(
+            boxes, np.where(endorsed_as == UNKNOWN, class_id, endorsed_as), odds, scores, links
+        )
 
     def learn(
         self, scene: Scene, proposals: Proposals, seen: Sightings, advice: Advice | None, index: int
@@ -120,30 +131,28 @@ class Learner:
         self.frames += 1
         if self.background.is_strange:
             return
-        layout.watch(scene.pyramid.change(), self.time)
-        endorsed_as = self._endorsed_classes(seen.links.track)
-        seen = replace(seen, class_id=np.where(endorsed_as == UNKNOWN, seen.class_id, endorsed_as))
-        sure = sure_vehicles(seen, endorsed_as != UNKNOWN, layout, settings)
-        passing = seen.boxes[sure & (layout.motion(seen.boxes) > 0.25)]
+        sure = sure_vehicles(seen, self._endorsed_classes(seen.links.track) != UNKNOWN, layout, settings)
+        passing = seen.boxes[sure & (seen.links.travel > 0.6) & (layout.motion(seen.boxes) > 0.25)]
         layout.mark_driven(passing)
         self.background.update(scene.grey, passing, self.time)
+        if advice is None and self.time < self.next_lesson:
+            return
+        self.next_lesson = self.time + _LESSON_SECONDS
         if advice is None:
-            lesson = self_taught(seen, sure, layout, settings)
+            lesson = self_taught(seen, sure, partial(self._second_opinion, scene), layout, settings)
         else:
-            nearest, _ = xyxy.best_overlap(advice.boxes, seen.boxes)
-            trust = trusted(advice, np.append(seen.global_odds, 0)[nearest], layout, settings)
-            lesson = taught(advice, trust, seen, sure, layout, settings)
+            lesson = taught(advice, seen, layout)
             self._endorse(seen, lesson)
         if settings.sizes:
             layout.learn_sizes(lesson.vehicles[xyxy.is_inside(lesson.vehicles, scene.shape)])
-        use = advice is not None or settings.self_with_teacher or not self.has_teacher
+        use = advice is not None or not self.has_teacher or random.random() < _SELF_TAUGHT_SHARE
+        if use:
+            self._choose_samples(scene, seen, lesson, index, random)
         if settings.tune_scan:
             if use:
                 self.scan.remember(scene, proposals, lesson, random)
-            for _ in range(settings.practice * round(lesson.weight)):
-                self.scan.practise(settings.scan_rate, random)
-        if use:
-            self._choose_samples(scene, seen, lesson, index, random)
+            for _ in range(lesson.weight * (2 if self.has_teacher else 1)):
+                self.scan.practise(random)
 
     def get_state(self) -> State:
         state = {name: getattr(self, name).get_state() for name in (*_PARTS, "scan")}
@@ -157,6 +166,23 @@ class Learner:
         vars(learner).update({name: deepcopy(state[name]) for name in _VALUES})
         learner.scan.set_state(state["scan"])
         return learner
+
+    def _classify(self, scene: Scene, boxes: np.ndarray, told: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log odds and classes. For the first boxes, a teacher's scores stand in for the global ones."""
+        rows = self._describe(scene, boxes, self.model.needed | self.local.needed)
+        global_odds, global_classes = self.model.judge(rows, self.class_names)
+        global_odds[: len(told)] = _odds(told)
+        margins, local_classes = read_decisions(self.local.mkl, rows, self.class_names)
+        trust = min(self.local.scene_vehicles / _VEHICLES_FOR_TRUST, 1)
+        share = trust * _LOCAL_SHARE
+        # Without a teacher, all that the local classifier knows of classes is the global one's hearsay.
+        class_share = trust if self.has_teacher else share / 2
+        class_id = ((1 - class_share) * global_classes + class_share * local_classes).argmax(1)
+        return (1 - share) * global_odds + share * _LOCAL_SLOPE * margins, class_id
+
+    def _second_opinion(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
+        """The outputs of the global refiner, which no lesson can change."""
+        return self.model.proposer.refiner(scene.pyramid.windows(boxes))
 
     def _describe(self, scene: Scene, boxes: np.ndarray, needed: np.ndarray | None = None) -> np.ndarray:
         # The global refiner's view, since the local one's would shift under the samples already held.
@@ -178,7 +204,7 @@ class Learner:
     def _choose_samples(
         self, scene: Scene, seen: Sightings, lesson: Lesson, index: int, random: np.random.Generator
     ) -> None:
-        settings, count = self.settings, round(lesson.weight)
+        settings, count = self.settings, lesson.weight
         vehicles = random.permutation(len(lesson.vehicles))[: count * settings.learn_vehicles]
         negative = np.flatnonzero(lesson.is_background(seen.boxes))
         # Of the few most like a vehicle, those furthest from the background samples so far.

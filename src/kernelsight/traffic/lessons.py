@@ -9,7 +9,15 @@ from scipy.special import logit
 from kernelsight.analysis.linking import Links
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.layout import Layout
+from kernelsight.traffic.proposer import FITS, NEAR, SMALLEST_PX
 from kernelsight.traffic.settings import Adaptation
+
+BoxTest = Callable[[np.ndarray], np.ndarray]
+
+_SURE_ODDS, _CARRIED_ODDS = 1.0, -0.5
+# Where the global refiner is above these, a box may be a vehicle, and never serves as background.
+_PARKED_ODDS, _FITTING_ODDS = -1.5, -1.0
+_TEACHER_SURE, _TEACHER_DOUBT, _TEACHER_WEIGHT = 0.6, 0.3, 10
 
 
 @dataclass(frozen=True)
@@ -17,10 +25,8 @@ class Sightings:
     """A frame's boxes with all that is known of each. Odds are logarithms."""
 
     boxes: np.ndarray
-    rows: np.ndarray
     class_id: np.ndarray
     odds: np.ndarray
-    global_odds: np.ndarray
     proposal_scores: np.ndarray
     links: Links
 
@@ -31,13 +37,23 @@ class Sightings:
 
 
 @dataclass(frozen=True)
+class Advice:
+    """A teacher's boxes on this frame, none on top of another: the `vehicles` to learn, and `doubts`."""
+
+    vehicles: np.ndarray
+    scores: np.ndarray
+    class_id: np.ndarray
+    doubts: np.ndarray
+
+
+@dataclass(frozen=True)
 class Lesson:
-    """`is_clear` says which of any boxes hold no unlabelled vehicle. `weight` is how far to trust it all."""
+    """`is_clear` says which of any boxes hold no unlabelled vehicle. `weight` is how much to learn of it."""
 
     vehicles: np.ndarray
     class_id: np.ndarray
-    is_clear: Callable[[np.ndarray], np.ndarray]
-    weight: float = 1.0
+    is_clear: BoxTest
+    weight: int = 1
 
     def is_background(self, boxes: np.ndarray) -> np.ndarray:
         return self.is_clear(boxes) & (xyxy.best_overlap(boxes, self.vehicles)[1] < 0.33)
@@ -48,70 +64,56 @@ def sure_vehicles(seen: Sightings, endorsed: np.ndarray, layout: Layout, setting
 
     `endorsed` marks the boxes whose track a teacher has confirmed.
     """
-    sure = seen.belief > settings.sure_odds
+    links, plausible = seen.links, seen.belief > _CARRIED_ODDS
+    sure = seen.belief > _SURE_ODDS
     if settings.tracks:
-        carried = (seen.links.hits >= 5) & (seen.links.confidence > 0.8) & (seen.links.overlap > 0.6)
-        sure |= carried & (seen.belief > settings.carried_odds)
-        sure &= (seen.links.hits >= 3) & (seen.links.travel > 0.6) & (seen.links.overlap > 0.5)
+        sure |= plausible & (links.hits >= 5) & (links.confidence > 0.8) & (links.overlap > 0.6)
+        sure &= (links.hits >= 3) & (links.travel > 0.6) & (links.overlap > 0.5)
     if settings.motion:
         sure &= layout.motion(seen.boxes) > 0.25
-    return sure | (endorsed & (seen.links.overlap > 0.55) & (seen.belief > settings.carried_odds))
+    return sure | (endorsed & plausible & (links.overlap > 0.55) & ~layout.is_fixture(seen.boxes))
 
 
-def self_taught(seen: Sightings, sure: np.ndarray, layout: Layout, settings: Adaptation) -> Lesson:
+def self_taught(
+    seen: Sightings, sure: np.ndarray, opinion: BoxTest, layout: Layout, settings: Adaptation
+) -> Lesson:
+    """Background is scenery unlike a vehicle, a box badly placed on a sure vehicle, or one of a wild size."""
     vehicles = seen.boxes[sure]
     possible = seen.boxes[~sure & (seen.belief > -1.0)]
-    # What the global detector takes for a vehicle may be parked, however long it stands.
-    parked = seen.boxes[(seen.global_odds > 0) & (seen.belief > -1.0)]
 
     def is_clear(boxes: np.ndarray) -> np.ndarray:
         if not settings.motion:
             return xyxy.best_overlap(boxes, seen.boxes[seen.odds > -2])[1] < 0.2
-        scenery = layout.is_scenery(boxes) & (
-            layout.is_road(boxes) | (xyxy.best_overlap(boxes, parked)[1] < 0.3)
-        )
-        on_vehicle = xyxy.best_overlap(boxes, vehicles)[1]
-        misplaced = (on_vehicle > 0.15) & (
-            xyxy.best_overlap(boxes, possible)[1] < np.maximum(on_vehicle, 0.3)
-        )
-        return scenery | misplaced | (layout.oddness(boxes) > 0.45)
+        on_vehicle, on_other = xyxy.best_overlap(boxes, vehicles)[1], xyxy.best_overlap(boxes, possible)[1]
+        misplaced = (on_vehicle > 0.15) & (on_other < np.maximum(on_vehicle, 0.3))
+        near, fits = opinion(boxes)[:, [NEAR, FITS]].T
+        scenery = layout.is_scenery(boxes) & (layout.is_road(boxes) | (near < _PARKED_ODDS))
+        return scenery | ((misplaced | (layout.oddness(boxes) > 0.45)) & (fits < _FITTING_ODDS))
 
     return Lesson(vehicles, seen.class_id[sure], is_clear)
 
 
-@dataclass(frozen=True)
-class Advice:
-    """A teacher's boxes on this frame, at the working scale and none on top of another."""
-
-    boxes: np.ndarray
-    scores: np.ndarray
-    class_id: np.ndarray
-
-
-def trusted(advice: Advice, global_odds: np.ndarray, layout: Layout, settings: Adaptation) -> np.ndarray:
-    """A mask. A box on scenery is a steady false alarm, unless both detectors see a parked vehicle there."""
+def weigh_advice(
+    boxes: np.ndarray, scores: np.ndarray, opinion: BoxTest, layout: Layout
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of a teacher's boxes to learn, and to stay away from. Its steady false alarms are in neither."""
     steady = (
-        layout.is_scenery(advice.boxes) & (advice.scores < 0.97) & ((global_odds < 0) | (advice.scores < 0.8))
+        layout.is_fixture(boxes)
+        & (scores < 0.97)
+        & ((scores < 0.9) | (opinion(boxes)[:, NEAR] < _PARKED_ODDS))
     )
-    return (advice.scores > settings.teacher_sure) & ~steady
+    trusted = ~steady & (scores > _TEACHER_SURE) & (xyxy.extent(boxes) > SMALLEST_PX * 1.1)
+    return trusted, ~steady & ~trusted & (scores > _TEACHER_DOUBT)
 
 
-def taught(
-    advice: Advice, trust: np.ndarray, seen: Sightings, sure: np.ndarray, layout: Layout, settings: Adaptation
-) -> Lesson:
+def taught(advice: Advice, seen: Sightings, layout: Layout) -> Lesson:
     """The teacher's word holds, except on moving vehicles that it misses, as it will at night."""
-    missed = sure & (xyxy.best_overlap(seen.boxes, advice.boxes[trust])[1] < 0.25)
-    missed &= xyxy.shares_inside(seen.boxes, advice.boxes[trust]).max(1, initial=0) < 0.7
-    doubts = advice.boxes[
-        ~trust & (advice.scores > settings.teacher_doubt) & ~layout.is_scenery(advice.boxes)
-    ]
-    apart = xyxy.shares_inside(seen.boxes, advice.boxes[trust]).max(1, initial=0) < 0.3
-    doubts = np.vstack(
-        [doubts, seen.boxes[missed | (apart & (seen.belief > -1) & (layout.motion(seen.boxes) > 0.3))]]
-    )
-    vehicles = advice.boxes[trust]
+    apart = xyxy.shares_inside(seen.boxes, advice.vehicles).max(1, initial=0) < 0.3
+    missed = apart & (seen.belief > -1) & (layout.motion(seen.boxes) > 0.25)
+    doubts = np.vstack([advice.doubts, seen.boxes[missed]])
 
     def is_clear(boxes: np.ndarray) -> np.ndarray:
-        return xyxy.best_overlap(boxes, doubts)[1] < np.maximum(xyxy.best_overlap(boxes, vehicles)[1], 0.35)
+        on_vehicle = xyxy.best_overlap(boxes, advice.vehicles)[1]
+        return xyxy.best_overlap(boxes, doubts)[1] < np.maximum(on_vehicle, 0.35)
 
-    return Lesson(vehicles, advice.class_id[trust], is_clear, weight=settings.teacher_weight)
+    return Lesson(advice.vehicles, advice.class_id, is_clear, weight=_TEACHER_WEIGHT)

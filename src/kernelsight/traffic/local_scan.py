@@ -2,18 +2,27 @@
 
 import numpy as np
 
-from kernelsight.features.channels import WINDOW_VALUES, without_motion
+from kernelsight.features.channels import WINDOW_VALUES, mirrored, without_motion
 from kernelsight.learning.perceptron import Perceptron, Trainer
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.lessons import Lesson
-from kernelsight.traffic.proposer import Proposals, Proposer, refiner_targets, scanner_targets, windows_near
+from kernelsight.traffic.proposer import (
+    CORRECTION,
+    Proposals,
+    Proposer,
+    refiner_targets,
+    scanner_targets,
+    windows_near,
+)
 from kernelsight.traffic.proposer_training import STEP, as_bytes
 from kernelsight.traffic.scenes import Scene
 
 _BATCH = 128
+_RATE = 3e-4
 _PULL_TO_GLOBAL = 5.0
 _STANDING_SHARE = 0.25
+_MIRRORED_SHARE = 0.3
 _ENOUGH = 200
 
 
@@ -62,7 +71,7 @@ class LocalScan:
     def remember(
         self, scene: Scene, proposals: Proposals, lesson: Lesson, random: np.random.Generator
     ) -> None:
-        count = round(6 * lesson.weight)
+        count = 6 * lesson.weight
         vehicles = random.permutation(lesson.vehicles)[:count]
         squares, boxes = windows_near(vehicles, round(3 * lesson.weight**0.5), random)
         peaks, *rounds = proposals.tried
@@ -77,11 +86,16 @@ class LocalScan:
             known = windows[
                 lesson.is_clear(windows) | (xyxy.best_overlap(windows, lesson.vehicles)[1] > 0.45)
             ]
-            student.remember(scene.pyramid.windows(known), targets(known, lesson.vehicles), random)
+            values, goals = scene.pyramid.windows(known), targets(known, lesson.vehicles)
+            flipped = random.random(len(known)) < _MIRRORED_SHARE
+            values[flipped] = mirrored(values[flipped])
+            if student is self._refiner:
+                goals[flipped, CORRECTION.start] *= -1
+            student.remember(values, goals, random)
 
-    def practise(self, rate: float, random: np.random.Generator) -> None:
-        self._scanner.practise(2 * rate, random)
-        self._refiner.practise(rate, random)
+    def practise(self, random: np.random.Generator) -> None:
+        self._scanner.practise(2 * _RATE, random)
+        self._refiner.practise(_RATE, random)
 
     def get_state(self) -> State:
         return {"scanner": self._scanner.get_state(), "refiner": self._refiner.get_state()}

@@ -20,7 +20,7 @@ ASPECTS = np.array([0.7, 1.05, 1.7])
 _PEAKS = 700
 _ROUNDS = ((NEAR, 0.7, 200), (FITS, 0.7, 90))
 _OVERLAP = 0.5
-_SMALLEST = 0.75 * BOX_PX
+SMALLEST_PX = 0.75 * BOX_PX
 _NEGLIGIBLE = 0.01
 
 
@@ -68,7 +68,7 @@ class Proposer:
             )
             if oddness:
                 scores = scores * np.exp(-2 * oddness(boxes))
-            worthwhile = (scores > _NEGLIGIBLE) & (xyxy.extent(boxes) > _SMALLEST)
+            worthwhile = (scores > _NEGLIGIBLE) & (xyxy.extent(boxes) > SMALLEST_PX)
             kept, boxes = xyxy.suppress(
                 boxes[worthwhile], scores[worthwhile], overlap, max(round(count * area), most)
             )
@@ -84,6 +84,11 @@ class Proposer:
     @classmethod
     def from_state(cls, state: State) -> "Proposer":
         return cls(Perceptron.from_state(state["scanner"]), Perceptron.from_state(state["refiner"]))
+
+
+def fade_small(boxes: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    """Lower the log odds of boxes under the smallest size searched: they are guessed, and often misplaced."""
+    return odds - 10 * np.maximum(np.log(BOX_PX / xyxy.extent(boxes)), 0)
 
 
 def scanner_targets(squares: np.ndarray, vehicles: np.ndarray) -> np.ndarray:

@@ -30,19 +30,6 @@ class Adaptation:
     weighting: str = "learned"
     capacity: int = 700
     lifetime: float = 900.0
-    sure_odds: float = 1.0
-    carried_odds: float = -0.5
-    local_share: float = 0.7
-    history: float = 0.4
-    scan_rate: float = 3e-4
-    C: float = 1.0
-    scenery: float = 1.5
-    mix: float = 0.0
-    teacher_sure: float = 0.6
-    teacher_doubt: float = 0.3
-    teacher_weight: float = 6.0
-    practice: int = 1
-    self_with_teacher: bool = False
 
 
 PAPER = Adaptation(motion=False, sizes=False, tracks=False, tune_scan=False)
