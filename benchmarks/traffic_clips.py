@@ -8,6 +8,7 @@ TRAFFIC_DATA = DATA / "traffic"
 TOLL_ROAD = [
     TRAFFIC_DATA / "tollroad" / name for name in ("day-morning", "day-noon", "day-rain-jam", "night")
 ]
+GENERIC_PHOTOS = [TRAFFIC_DATA / "generic-ccby", TRAFFIC_DATA / "generic-web"]
 NOON, NIGHT = TOLL_ROAD[1], TOLL_ROAD[3]
 LONDON = sorted((TRAFFIC_DATA / "london").iterdir())
 
@@ -17,5 +18,5 @@ def generic_model():
     path = OUTPUT / "generic.safetensors"
     if not path.exists():
         OUTPUT.mkdir(exist_ok=True)
-        train_traffic(TRAFFIC_DATA / "generic-ccby", TRAFFIC_DATA / "generic-web").save(path)
+        train_traffic(*GENERIC_PHOTOS).save(path)
     return path
