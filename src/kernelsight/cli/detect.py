@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernelsight.cli.display import showing_progress
+from kernelsight.errors import InputError
 from kernelsight.progress import Progress
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ def traffic(
     from kernelsight.io.frames import read_frames
 
     frames = read_frames(*inputs, fps=fps)
+    if save_model and no_adapt:
+        raise InputError("With --no-adapt nothing is learned. Leave out --save-model or --no-adapt.")
     if save_model:
         check_target(save_model, overwrite)
 

@@ -49,11 +49,19 @@ class Layout(Plain):
             self._plane = np.linalg.solve(weighted @ places + ridge, weighted @ sizes)
             expected = np.maximum(places @ self._plane, 0.3 * sizes)
 
-    def oddness(self, boxes: np.ndarray) -> np.ndarray:
-        """How far each box's log size lies outside what is usual at its place."""
+    @property
+    def knows_sizes(self) -> bool:
+        return self._plane is not None
+
+    def relative_size(self, boxes: np.ndarray) -> np.ndarray:
+        """The log of each box's size over the usual one at its place; 0 until that is known."""
         if self._plane is None:
             return np.zeros(len(boxes))
-        ratio = np.log(xyxy.extent(boxes) / np.maximum(_places(boxes) @ self._plane, 8))
+        return np.log(xyxy.extent(boxes) / np.maximum(_places(boxes) @ self._plane, 8))
+
+    def oddness(self, boxes: np.ndarray) -> np.ndarray:
+        """How far each box's relative size lies outside that of vehicles. Long ones get some slack."""
+        ratio = self.relative_size(boxes)
         return np.maximum(_USUAL_SIZES[0] - ratio, 0) + 0.5 * np.maximum(ratio - _USUAL_SIZES[1], 0)
 
     def motion(self, boxes: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from kernelsight.traffic.local_classifier import LocalClassifier
 from kernelsight.traffic.local_scan import LocalScan
 from kernelsight.traffic.model import TrafficModel
 from kernelsight.traffic.photos import BACKGROUND
-from kernelsight.traffic.proposer import MOST_BOXES, Proposals
+from kernelsight.traffic.proposer import CORRECTION, MOST_BOXES, Proposals
 from kernelsight.traffic.samples import cut_crops, describe, read_decisions, standing
 from kernelsight.traffic.scenes import Scene
 from kernelsight.traffic.settings import Adaptation
@@ -39,6 +39,7 @@ _NEW_TRACK_COST = 0.5
 _SCENERY_COST = 1.5
 _ENDORSED_GAIN = 0.5
 _LOCAL_SHARE = 0.8
+_LARGE_VEHICLES = ("bus", "truck", "lorry")
 _HISTORY_SHARE = 0.4
 # Once there is a teacher, only this share of the frames between its visits is learned from.
 _SELF_TAUGHT_SHARE = 0.1
@@ -104,6 +105,10 @@ class Learner:
             scene.pyramid, scene.shape, MOST_BOXES, expected, layout.oddness
         )
         boxes, scores, told = proposals.boxes, proposals.scores, np.empty(0)
+        # Nothing that never moves is taught, so the local refiner drifts on it.
+        still = (layout.is_scenery(boxes) | layout.is_fixture(boxes)) & (not self.has_teacher)
+        steps = self._second_opinion(scene, boxes[still])[:, CORRECTION]
+        boxes[still] = xyxy.clipped(xyxy.corrected(boxes[still], steps), scene.shape)
         if advice is not None:
             own, told = xyxy.best_overlap(boxes, advice.vehicles)[1] < 0.5, advice.scores
             boxes, scores = np.vstack([advice.vehicles, boxes[own]]), np.append(told, scores[own])
@@ -177,7 +182,13 @@ class Learner:
         share = trust * _LOCAL_SHARE
         # Without a teacher, all that the local classifier knows of classes is the global one's hearsay.
         class_share = trust if self.has_teacher else share / 2
-        class_id = ((1 - class_share) * global_classes + class_share * local_classes).argmax(1)
+        by_class = (1 - class_share) * global_classes + class_share * local_classes
+        # A crop hides how large its vehicle is beside the others, most of which are cars.
+        large = np.isin(self.class_names, _LARGE_VEHICLES) & self.layout.knows_sizes
+        by_class[:, large] += (1 - 0.7 * class_share) * np.clip(
+            3 * self.layout.relative_size(boxes)[:, None] - 1, -1, 0.5
+        )
+        class_id = by_class.argmax(1)
         return (1 - share) * global_odds + share * _LOCAL_SLOPE * margins, class_id
 
     def _second_opinion(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:

@@ -78,12 +78,12 @@ def _hugging_face_teacher(name: str) -> LiveTeacher:
         import torch  # noqa: F401
         from PIL import Image
         from transformers import pipeline
+
+        detect = pipeline("object-detection", model=name, device="cpu", trust_remote_code=False)
     except ImportError as error:
         raise InputError(
-            f"The teacher {name} needs {error.name}. In the kernelsight folder, run: pip install '.[teacher]'"
+            f"The teacher {name} needs more packages. In the kernelsight folder, run: pip install '.[teacher]'"
         ) from error
-    try:
-        detect = pipeline("object-detection", model=name, device="cpu", trust_remote_code=False)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(
             f"The teacher {name} cannot be loaded: {str(error).splitlines()[0]} Give a CSV file, or the "
