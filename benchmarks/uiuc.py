@@ -2,7 +2,7 @@
 
 The README leaves open which point of a window is compared when widths differ. The database's own
 Evaluator_Scale.java compares centres; the stricter reading, top left corners, is printed too.
-Settings are chosen with --held-out, on montages of training crops that the model has not seen.
+--held-out scores on montages of training crops that the model has not seen, to try settings on.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from kernelsight.traffic.training import TrainingSettings
 UIUC = DATA / "traffic" / "uiuc"
 MODEL = OUTPUT / "uiuc.safetensors"
 WIDTH, HEIGHT = 100, 40
-SETTINGS = TrainingSettings(scenes=5000, samples=3000, side_view=True)
+SETTINGS = TrainingSettings(scenes=4000, samples=3000, side_view=True, fitting=3)
 MIN_HEIGHT = HEIGHT
 
 
@@ -86,7 +86,7 @@ def equal_error(detector, pictures, width=None, by_centres=True):
         hits += hits_of(as_windows(found.xyxy, width), truth, by_centres)
         cars += len(truth)
     correct = int(np.array(hits)[np.argsort(scores)[::-1][:cars]].sum())
-    return cars, correct, round(correct / cars, 3)
+    return cars, correct, round(correct / cars, 4)
 
 
 def main(held_out, scratch):

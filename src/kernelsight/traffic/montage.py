@@ -25,7 +25,6 @@ _GHOST_SHARE = 0.08
 _MIN_VISIBLE = 0.45
 # The rounded cut-out loses mirrors, bumpers and wheels, which a box would hold.
 _LOOSENESS = 1.09
-_MARGIN = np.array([0.06, 0.15])
 
 
 class _Placed(NamedTuple):
@@ -219,24 +218,13 @@ class SideViews(Montages):
 def _blend_in(
     canvas: np.ndarray, pixels: np.ndarray, middle: np.ndarray, extent: float, random: np.random.Generator
 ) -> np.ndarray:
-    """Paste a whole photo in about its own shape, with soft edges. Returns its box."""
-    aspect = pixels.shape[1] / pixels.shape[0] * random.lognormal(0, 0.06)
+    """Paste a whole photo in its own shape, with soft edges. Returns its box."""
+    aspect = pixels.shape[1] / pixels.shape[0]
     size = np.maximum(extent * aspect ** np.array([0.5, -0.5]), 3).astype(int)
     box = np.tile((middle - size / 2).astype(int), 2) + np.append((0, 0), size)
-    across, down = margin = (_MARGIN * size).astype(int)
+    x, y = (np.minimum((1 - np.abs(np.linspace(-1, 1, n, dtype=np.float32))) * 8 + 0.2, 1) for n in size)
     pixels = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA).astype(np.float32)
-    pixels = cv2.copyMakeBorder(pixels, down, down, across, across, cv2.BORDER_REFLECT)
-    # Each edge fades at its own distance, or boxes would be fitted to the seam instead of the vehicle.
-    x, y = (
-        np.interp(
-            np.linspace(0, 1, count),
-            np.sort(random.uniform((0, 0, 0.83, 0.83), (0.17, 0.17, 1, 1))),
-            (0, 1, 1, 0),
-        )
-        for count in size + 2 * margin
-    )
-    alpha = np.outer(y, x).astype(np.float32)
-    _paste(canvas, pixels * np.float32(random.uniform(0.7, 1.1)), alpha, box + np.append(-margin, margin))
+    _paste(canvas, pixels * np.float32(random.uniform(0.7, 1.1)), np.outer(y, x), box)
     return box
 
 

@@ -24,7 +24,12 @@ def as_bytes(windows: np.ndarray) -> np.ndarray:
 
 
 def train_proposer(
-    draw: SceneSource, scenes: int, random: np.random.Generator, pool: Executor, progress: Progress
+    draw: SceneSource,
+    scenes: int,
+    fitting: int,
+    random: np.random.Generator,
+    pool: Executor,
+    progress: Progress,
 ) -> Proposer:
     proposer: Proposer | None = None
     parts: list[tuple[np.ndarray, ...]] = []
@@ -33,13 +38,15 @@ def train_proposer(
         (0.25, 0.75, "Mining the scan's false alarms"),
     ):
         progress(name, start)
-        parts += pool.map(partial(_examples, draw, proposer), random.spawn(max(round(share * scenes), 1)))
+        parts += pool.map(
+            partial(_examples, draw, proposer, fitting), random.spawn(max(round(share * scenes), 1))
+        )
         squares, on_vehicle, boxes, goals = map(np.concatenate, zip(*parts, strict=True))
         steps, (first, second) = round(3 * scenes * share), random.spawn(2)
         scanner = pool.submit(
             Perceptron.fit, squares, on_vehicle, (), first, n_logistic=on_vehicle.shape[1], steps=steps // 2
         )
-        refiner = Perceptron.fit(boxes, goals, HIDDEN, second, n_logistic=2, steps=steps)
+        refiner = Perceptron.fit(boxes, goals, HIDDEN, second, n_logistic=2, steps=fitting * steps)
         proposer = Proposer(scanner.result(), refiner)
         for network in (proposer.scanner, proposer.refiner):
             network.layers[0][0][:] /= STEP
@@ -48,11 +55,11 @@ def train_proposer(
 
 
 def _examples(
-    draw: SceneSource, proposer: Proposer | None, random: np.random.Generator
+    draw: SceneSource, proposer: Proposer | None, fitting: int, random: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     example = draw(random)
     scene, vehicles = example.scene, example.boxes
-    squares, boxes = windows_near(vehicles, 4, random)
+    squares, boxes = windows_near(vehicles, 4 * fitting, random)
     size = BOX_PX * np.exp(random.exponential(0.5, (20, 1)))
     anywhere = xyxy.around(random.uniform(0, scene.shape[::-1], (20, 2)), size.repeat(2, axis=1))
     if proposer is None:

@@ -39,6 +39,7 @@ class TrainingSettings:
     """How many scenes the cheap stage learns from, how many samples the MKL fits see, and their cost.
 
     `side_view` is for a camera that sees vehicles as the photos do, rather than from above the road.
+    `fitting` multiplies the examples and the steps from which the cheap stage learns to fit boxes.
     """
 
     scenes: int = 9000
@@ -46,6 +47,7 @@ class TrainingSettings:
     seed_samples: int = 200
     C: float = 0.5
     side_view: bool = False
+    fitting: int = 1
 
 
 class Samples(NamedTuple):
@@ -73,7 +75,9 @@ def train_traffic(
     names, photos, shots = _read(data)
     draw, draw_held_out = _split(photos, shots, SideViews if settings.side_view else Montages, random)
     with worker_threads() as pool:
-        proposer = train_proposer(draw, settings.scenes, random, pool, part_of(progress, "", 0.05, 0.7))
+        proposer = train_proposer(
+            draw, settings.scenes, settings.fitting, random, pool, part_of(progress, "", 0.05, 0.7)
+        )
         progress("Learning the vocabularies", 0.7)
         samples = collect_samples(draw, proposer, 2 * settings.samples, random, pool)
         held_out = collect_samples(draw_held_out, proposer, settings.samples // 2, random, pool)
