@@ -34,15 +34,15 @@ from kernelsight.traffic.settings import Adaptation
 
 _LOCAL_SLOPE = 3.0
 _VEHICLES_FOR_TRUST = 60
-_ODDNESS_COST = 8.0
+_ODDNESS_COST = 6.0
 _NEW_TRACK_COST = 0.5
 _SCENERY_COST = 1.5
-_ENDORSED_GAIN = 0.5
+_ENDORSED_GAIN = 0.7
 _LOCAL_SHARE = 0.8
 _LARGE_VEHICLES = ("bus", "truck", "lorry")
 _HISTORY_SHARE = 0.4
-# Once there is a teacher, only this share of the frames between its visits is learned from.
-_SELF_TAUGHT_SHARE = 0.1
+# A teacher's lessons are the better ones, so few others are mixed in until it has been silent a while.
+_SELF_TAUGHT_SHARES, _SILENT_FRAMES = (0.1, 0.6), 15
 _SAMPLES_AN_UPDATE = 16
 _STANDING_SHARE = 0.25
 # Frames closer together than this repeat each other, and would be overlearned.
@@ -54,7 +54,7 @@ _PARTS = {
     "journal": Journal,
     "local": LocalClassifier,
 }
-_VALUES = ("class_names", "frames", "time", "next_lesson", "has_teacher", "pending", "endorsed")
+_VALUES = ("class_names", "frames", "time", "next_lesson", "last_taught", "pending", "endorsed")
 
 
 class Learner:
@@ -66,10 +66,14 @@ class Learner:
         self.scan, self.local = LocalScan(model.proposer), LocalClassifier.start(model, settings)
         self.journal = Journal()
         self.class_names = model.class_names
-        self.frames, self.time, self.has_teacher = 0, 0.0, False
+        self.frames, self.time, self.last_taught = 0, 0.0, 0
         self.next_lesson = 0.0
         self.pending: list[State] = []
         self.endorsed = np.empty((0, 2), np.int64)  # tracks that a teacher confirmed, and their classes
+
+    @property
+    def has_teacher(self) -> bool:
+        return self.last_taught > 0
 
     def scene(self, image: np.ndarray, elapsed: float) -> Scene:
         self.time += elapsed
@@ -150,7 +154,8 @@ class Learner:
             self._endorse(seen, lesson)
         if settings.sizes:
             layout.learn_sizes(lesson.vehicles[xyxy.is_inside(lesson.vehicles, scene.shape)])
-        use = advice is not None or not self.has_teacher or random.random() < _SELF_TAUGHT_SHARE
+        share = _SELF_TAUGHT_SHARES[self.frames > self.last_taught + _SILENT_FRAMES]
+        use = advice is not None or not self.has_teacher or random.random() < share
         if use:
             self._choose_samples(scene, seen, lesson, index, random)
         if settings.tune_scan:
@@ -206,7 +211,7 @@ class Learner:
         self.endorsed = np.vstack(
             [self.endorsed[np.isin(self.endorsed[:, 0], self.linker.open_tracks())], fresh]
         )[-500:]
-        self.has_teacher = True
+        self.last_taught = self.frames
 
     def _endorsed_classes(self, tracks: np.ndarray) -> np.ndarray:
         classes = dict(zip(*self.endorsed.T.tolist(), strict=True))

@@ -82,7 +82,7 @@ def _hugging_face_teacher(name: str) -> LiveTeacher:
         detect = pipeline("object-detection", model=name, device="cpu", trust_remote_code=False)
     except ImportError as error:
         raise InputError(
-            f"The teacher {name} needs more packages. In the kernelsight folder, run: pip install '.[teacher]'"
+            f"The teacher {name} needs more packages. In your clone, run: pip install '.[teacher]'"
         ) from error
     except (OSError, ValueError, KeyError) as error:
         raise InputError(
