@@ -8,6 +8,7 @@ import pandas as pd
 from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.io.table import Table
 
+DETECTION_COLUMNS = ("frame", "time", "x", "y", "w", "h", "label", "score", "track_id", "moving", "angle")
 _BOX = ("x", "y", "w", "h")
 _NUMERIC = (*_BOX, "score", "track_id", "angle")
 _MOVING = dict.fromkeys(("1", "1.0", "true", "yes"), 1) | dict.fromkeys(("0", "0.0", "false", "no"), 0)
@@ -18,7 +19,7 @@ def read_boxes(path: str | Path) -> Detections:
 
     Raises `InputError`, naming the row, for a cell that cannot be what its column says.
     """
-    table = Table(Path(path), ("frame", *_BOX), numeric=("frame", *_NUMERIC))
+    table = Table(Path(path), ("frame", *_BOX), ("frame", *_NUMERIC), DETECTION_COLUMNS)
     frame = table.numbers("frame")
     table.require("frame", _is_whole(frame) & (frame >= 0), "Number the frames 0, 1, 2 and so on")
     return _boxes_of(table, frame)
@@ -41,18 +42,20 @@ def _boxes_of(table: Table, frame: np.ndarray) -> Detections:
     table.require("score", (score >= 0) & (score <= 1), "Give a score from 0 to 1")
     track = table.numbers("track_id", default=UNKNOWN)
     table.require("track_id", _is_whole(track), "Give a whole number, or leave it empty")
-    moving = table.text("moving").str.lower().map(_MOVING | {"": UNKNOWN})
-    table.require("moving", moving.notna(), "Write 1 or 0, or leave it empty")
-    class_id, names = pd.factorize(table.text("label").replace("", "vehicle"))
+    rows, words = table.words("moving")
+    moving = words.str.lower().map(_MOVING | {"": UNKNOWN}).to_numpy(dtype=float)[rows]
+    table.require("moving", np.isfinite(moving), "Write 1 or 0, or leave it empty")
+    rows, words = table.words("label")
+    class_id, names = pd.factorize(words.replace("", "vehicle"))
 
     return Detections(
         np.column_stack([x, y, x + w, y + h]),
         frame=frame,
         confidence=score,
-        class_id=class_id,
+        class_id=class_id[rows],
         class_names=list(names) or ["vehicle"],
         tracker_id=track,
-        moving=moving.to_numpy(dtype=int),
+        moving=moving,
         angle=table.numbers("angle", default=np.nan),
     )
 

@@ -16,12 +16,14 @@ from kernelsight import __version__
 from kernelsight.detections import UNKNOWN, WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.io.atomic import explaining_write_errors, replacing
+from kernelsight.io.boxes import DETECTION_COLUMNS
 from kernelsight.io.table import escape_formula
 
 FORMAT_VERSION = 1
 DETECTIONS_FILE, FRAMES_FILE, RUN_FILE = "detections.csv", "frames.csv", "run.json"
-_DETECTION_COLUMNS = ("frame", "time", "x", "y", "w", "h", "label", "score", "track_id", "moving", "angle")
-_FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
+TRACKS_FILE, WITHHELD_FILE = "tracks.csv", "below_min_score.csv"
+COUNTS_FILE, FLOWS_FILE, COUNTING_FILE = "counts.csv", "flows.csv", "counting.json"
+FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
 _PROBLEMS_KEPT = 100
 _SCORE_DECIMALS = 6
 
@@ -97,8 +99,8 @@ def write_run(
 
     write_record(finished=False)
     with (
-        closing(_RowWriter(out / DETECTIONS_FILE, _DETECTION_COLUMNS)) as detections,
-        closing(_RowWriter(out / FRAMES_FILE, _FRAME_COLUMNS)) as frames,
+        closing(_RowWriter(out / DETECTIONS_FILE, DETECTION_COLUMNS)) as detections,
+        closing(_RowWriter(out / FRAMES_FILE, FRAME_COLUMNS)) as frames,
     ):
         for result in chain([first], results):
             rows = list(_detection_rows(result, min_score))
@@ -125,9 +127,11 @@ def read_run(out: str | Path) -> dict[str, Any]:
                 f"{path} has run format {version}, newer than this kernelsight reads ({FORMAT_VERSION}). "
                 "Upgrade kernelsight."
             )
-        case {"scene": str(), "size": None | [int(), int()], "options": dict(), "finished": bool()}:
-            return record
-    raise InputError(f"{path} is not the record of a kernelsight run. {fix}.")
+        case {"size": None | [int(), int()]}:  # all that a folder made by hand must state
+            record = {"scene": "traffic", "inputs": [], "model": {}, "options": {}, "finished": True} | record
+            if isinstance(record["options"], dict):
+                return record
+    raise InputError(f'{path} is not the record of a run, with its "size": [width, height]. {fix}.')
 
 
 def _check_folder(out: Path, overwrite: bool) -> None:

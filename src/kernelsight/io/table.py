@@ -11,8 +11,10 @@ import pandas as pd
 from kernelsight.errors import InputError
 
 MAX_TABLE_BYTES = 2**29
+_MAX_OWN_TABLE_BYTES = 2**32
 _HEADER_WITHIN_LINES = 50
 _FORMULA = r"'*[=+\-@\t\r]"
+_PLAIN_NUMBER = "Write a plain number, such as 12.5"
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
@@ -21,24 +23,47 @@ def escape_formula(text: str) -> str:
     return f"'{text}" if re.match(_FORMULA, text) else text
 
 
-class Table:
-    """Cells under lower-case column names. Errors name the file and the row as a spreadsheet numbers it."""
+def unescape_formulas(texts: pd.Series) -> pd.Series:
+    return texts.str.replace(f"^'(?={_FORMULA})", "", regex=True)
 
-    def __init__(self, path: Path, required: Sequence[str], numeric: Sequence[str]) -> None:
+
+class Table:
+    """Cells under lower-case column names. Errors name the file and the row as a spreadsheet numbers it.
+
+    A file that starts with `own_header` and holds plain numbers, as kernelsight writes them, is parsed
+    straight into numbers, which is many times quicker.
+    """
+
+    def __init__(
+        self, path: Path, required: Sequence[str], numeric: Sequence[str], own_header: Sequence[str] = ()
+    ) -> None:
         self.path = path
-        self.cells = _read_cells(path, required)
-        self._has_decimal_comma = self._find_decimal_comma([name for name in numeric if name in self.cells])
+        parsed = _read_own(path, own_header, numeric) if own_header else None
+        self.cells = _read_cells(path, required) if parsed is None else parsed
+        unparsed = [name for name in numeric if name in self.cells and parsed is None]
+        self._has_decimal_comma = self._find_decimal_comma(unparsed)
 
     def text(self, column: str) -> pd.Series:
+        rows, words = self.words(column)
+        return words.iloc[rows].set_axis(self.cells.index)
+
+    def words(self, column: str) -> tuple[np.ndarray, pd.Series]:
+        """Each row's position among the column's different texts, and those texts."""
         if column not in self.cells:
-            return pd.Series("", index=self.cells.index, dtype=str)
-        return self.cells[column].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+            return np.zeros(len(self.cells), int), pd.Series([""], dtype=str)
+        rows, words = pd.factorize(self.cells[column])
+        return rows, unescape_formulas(pd.Series(list(words), dtype=str).str.strip())
 
     def numbers(self, column: str, default: float | None = None) -> np.ndarray:
         """Finite numbers. A missing column or a blank cell gives `default`, if there is one."""
         if column not in self.cells:
             return np.full(len(self.cells), default, dtype=float)
         text = self.cells[column]
+        if text.dtype == float:
+            values = (text if default is None else text.fillna(default)).to_numpy()
+            blank = text.isna().to_numpy() & (default is not None)
+            self.require(column, np.isfinite(values) | blank, _PLAIN_NUMBER)
+            return values
         if self._has_decimal_comma:
             grouped = text.str.fullmatch(_grouped(r"\.", ","))
             self.require(column, grouped | ~text.str.contains(".", regex=False), "Use one decimal mark")
@@ -50,13 +75,15 @@ class Table:
         if default is not None:
             values[~valid] = default
             valid[~valid] = text[~valid].str.lower().isin(_BLANKS)
-        self.require(column, valid, "Write a plain number, such as 12.5")
+        self.require(column, valid, _PLAIN_NUMBER)
         return values
 
     def require(self, column: str, valid: np.ndarray | pd.Series, fix: str) -> None:
         if not valid.all():
             first = np.argmin(valid)
             cell = self.cells[column].iloc[first]
+            if isinstance(cell, float):
+                cell = "" if np.isnan(cell) else f"{cell:.12g}"
             found = repr(cell[:40]) if cell else "empty"
             raise InputError(f"{self.path}, row {self.cells.index[first]}: {column} is {found}. {fix}.")
 
@@ -79,6 +106,32 @@ class Table:
 
 def _grouped(thousands: str, decimal: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+(?:{decimal}\d*)?"
+
+
+def _read_own(path: Path, header: Sequence[str], numeric: Sequence[str]) -> pd.DataFrame | None:
+    """The parsed cells, or None if the file needs the closer reading that also explains errors."""
+    try:
+        with path.open("rb") as file:
+            if file.readline(1000).rstrip() != ",".join(header).encode():
+                return None
+        if path.stat().st_size > _MAX_OWN_TABLE_BYTES:
+            return None
+        floats = [name for name in header if name in numeric or name == "time"]
+        cells = pd.read_csv(
+            path,
+            skiprows=1,
+            names=[*header, "spilled"],
+            dtype=dict.fromkeys([*header, "spilled"], "category") | dict.fromkeys(floats, float),
+            keep_default_na=False,
+            na_values={name: [""] for name in floats},
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except (OSError, ValueError):
+        return None
+    if cells[header[0]].isna().any() or (cells.pop("spilled") != "").any():
+        return None
+    return cells.set_axis(pd.RangeIndex(2, len(cells) + 2))
 
 
 def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
