@@ -14,6 +14,12 @@ def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
         return mapped[:, :2] / mapped[:, 2:]
 
 
+def known_frames(transforms: np.ndarray) -> np.ndarray:
+    """Whether each frame's place is known. If none has a transform, the camera is taken to be fixed."""
+    known = np.isfinite(transforms).all((1, 2))
+    return known if known.any() else ~known
+
+
 def to_first_frame(points: np.ndarray, frame: np.ndarray, transforms: np.ndarray) -> np.ndarray:
     """Points of the given frames in frame 0's pixels, NaN where the transform is unknown.
 

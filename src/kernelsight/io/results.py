@@ -1,28 +1,33 @@
-"""The run folder: detections.csv, frames.csv and run.json."""
+"""The run folder: detections.csv, frames.csv, tracks.csv and run.json."""
 
 import csv
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kernelsight import __version__
 from kernelsight.detections import UNKNOWN, WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.io.atomic import explaining_write_errors, replacing
 from kernelsight.io.boxes import DETECTION_COLUMNS
-from kernelsight.io.table import escape_formula
+from kernelsight.io.table import escape_formula, to_csv
+from kernelsight.io.tracks import TRACK_COLUMNS, TrackLog
 
 FORMAT_VERSION = 1
 DETECTIONS_FILE, FRAMES_FILE, RUN_FILE = "detections.csv", "frames.csv", "run.json"
 TRACKS_FILE, WITHHELD_FILE = "tracks.csv", "below_min_score.csv"
 COUNTS_FILE, FLOWS_FILE, COUNTING_FILE = "counts.csv", "flows.csv", "counting.json"
+CROSSINGS_FILE = "crossings.csv"
+_DERIVED_FILES = (WITHHELD_FILE, COUNTS_FILE, FLOWS_FILE, CROSSINGS_FILE, COUNTING_FILE, "report.html")
+REPORT_FILE, PICTURES_FILE = "report.html", "pictures.zip"
 FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
 _PROBLEMS_KEPT = 100
 _SCORE_DECIMALS = 6
@@ -98,14 +103,26 @@ def write_run(
             draft.write_text(json.dumps(record, indent=2, default=lambda value: value.tolist()) + "\n")
 
     write_record(finished=False)
-    with (
-        closing(_RowWriter(out / DETECTIONS_FILE, DETECTION_COLUMNS)) as detections,
-        closing(_RowWriter(out / FRAMES_FILE, FRAME_COLUMNS)) as frames,
-    ):
+    for name in _DERIVED_FILES:  # they would pass for this run's
+        with explaining_write_errors(out / name):
+            (out / name).unlink(missing_ok=True)
+    with ExitStack() as files:
+
+        def start(name: str, columns: Sequence[str]) -> _RowWriter:
+            return files.enter_context(closing(_RowWriter(out / name, columns)))
+
+        detections, frames = start(DETECTIONS_FILE, DETECTION_COLUMNS), start(FRAMES_FILE, FRAME_COLUMNS)
+        withheld = start(WITHHELD_FILE, DETECTION_COLUMNS) if min_score > WORKING_POINT else None
+        tracks, log = start(TRACKS_FILE, TRACK_COLUMNS), TrackLog()
+        files.callback(lambda: tracks.write_table(log.finish()))
         for result in chain([first], results):
             rows = list(_detection_rows(result, min_score))
             detections.write(rows)
-            frames.write([_frame_row(result)])  # second, so that a frame listed here has all its boxes
+            if withheld:
+                withheld.write(_detection_rows(result, WORKING_POINT, below=min_score))
+            if (ended := log.add(result)) is not None:
+                tracks.write_table(ended)
+            frames.write([_frame_row(result)])  # last, so that a frame listed here has all its boxes
             summary.add(result, len(rows))
     write_record(finished=True)
     return summary
@@ -137,7 +154,8 @@ def read_run(out: str | Path) -> dict[str, Any]:
 def _check_folder(out: Path, overwrite: bool) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give -o a folder for the results.")
-    present = [name for name in (RUN_FILE, DETECTIONS_FILE, FRAMES_FILE) if (out / name).exists()]
+    names = (RUN_FILE, DETECTIONS_FILE, FRAMES_FILE, TRACKS_FILE, *_DERIVED_FILES)
+    present = [name for name in names if (out / name).exists()]
     if overwrite or not present:
         return
     try:
@@ -162,13 +180,19 @@ class _RowWriter:
             csv.writer(self.file, lineterminator="\n").writerows(rows)
             self.file.flush()
 
+    def write_table(self, table: pd.DataFrame) -> None:
+        with explaining_write_errors(self.path):
+            self.file.write(to_csv(table, header=False))
+            self.file.flush()
+
     def close(self) -> None:
         with explaining_write_errors(self.path):
             self.file.close()
 
 
-def _detection_rows(result: FrameResult, min_score: float) -> Iterator[list[Any]]:
-    boxes = result.detections[result.detections.confidence >= min_score]
+def _detection_rows(result: FrameResult, min_score: float, below: float = math.inf) -> Iterator[list[Any]]:
+    scores = result.detections.confidence
+    boxes = result.detections[(scores >= min_score) & (scores < below)]
     labels = [escape_formula(name) for name in boxes.class_names]
     xywh = np.column_stack([boxes.xyxy[:, :2], np.maximum(boxes.size, 0.01)])
     columns = (xywh, boxes.class_id, boxes.confidence, boxes.tracker_id, boxes.moving, boxes.angle)

@@ -85,6 +85,9 @@ class Run:
     def flows(self) -> pd.DataFrame | None:
         return self._read_table(results.FLOWS_FILE)
 
+    def crossings(self) -> pd.DataFrame | None:
+        return self._read_table(results.CROSSINGS_FILE)
+
     def counting(self) -> dict[str, Any] | None:
         """counting.json: the lines and options of the last count, and its notes."""
         path = self.folder / results.COUNTING_FILE

@@ -23,6 +23,15 @@ def escape_formula(text: str) -> str:
     return f"'{text}" if re.match(_FORMULA, text) else text
 
 
+def to_csv(table: pd.DataFrame, header: bool = True) -> str:
+    """The table as CSV, in which text stays text."""
+    texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    safe = {
+        name: table[name].map({text: escape_formula(text) for text in table[name].unique()}) for name in texts
+    }
+    return table.assign(**safe).to_csv(index=False, header=header, lineterminator="\n")
+
+
 def unescape_formulas(texts: pd.Series) -> pd.Series:
     return texts.str.replace(f"^'(?={_FORMULA})", "", regex=True)
 
