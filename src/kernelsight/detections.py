@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelsight.errors import InputWarning
+from kernelsight.errors import InputError, InputWarning
+
+if TYPE_CHECKING:
+    import supervision
 
 WORKING_POINT = 0.5
 UNKNOWN = -1
@@ -62,6 +65,41 @@ class Detections:
             [np.array([names.index(name) for name in part.class_names], int)[part.class_id] for part in parts]
         )
         return cls(**columns, class_names=names)
+
+    @classmethod
+    def from_supervision(
+        cls, boxes: "supervision.Detections", class_names: Sequence[str] | None = None
+    ) -> "Detections":
+        """Labels come from `data["class_name"]`, or from `class_names` by class id, or are "vehicle"."""
+        columns = {name: getattr(boxes, name) for name in ("confidence", "class_id", "tracker_id")}
+        columns |= {name: boxes.data.get(name) for name in ("frame", "moving", "angle")}
+        names = list(class_names or boxes.metadata.get("class_names", ()))
+        if "class_name" in boxes.data:
+            labels = [str(label) for label in boxes.data["class_name"]]
+            names = list(dict.fromkeys(names + labels))
+            columns["class_id"] = [names.index(label) for label in labels]
+        elif not names:
+            columns["class_id"] = None
+        elif boxes.class_id is not None and not np.isin(boxes.class_id, range(len(names))).all():
+            raise InputError(f"Some class ids lie beyond the {len(names)} class names. Name them all.")
+        known = {name: column for name, column in columns.items() if column is not None}
+        return cls(np.array(boxes.xyxy), class_names=names or ("vehicle",), **known)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """`frame`, `moving`, `angle` and `class_name` go into `data`, `class_names` into `metadata`."""
+        try:
+            import supervision
+        except ImportError as error:
+            raise ImportError("This needs supervision. Run: pip install supervision") from error
+        own = self.replace(xyxy=self.xyxy.copy())
+        return supervision.Detections(
+            own.xyxy,
+            confidence=own.confidence,
+            class_id=own.class_id,
+            tracker_id=own.tracker_id,
+            data={"class_name": own.label, "frame": own.frame, "moving": own.moving, "angle": own.angle},
+            metadata={"class_names": own.class_names},
+        )
 
     def columns(self) -> dict[str, Any]:
         """The constructor's arguments, which are also the saved state."""

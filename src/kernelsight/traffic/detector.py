@@ -191,9 +191,12 @@ class TrafficDetector(Detector):
         elif self._teacher is not None and self._budget.is_due():
             told = self._teacher(frame.read())
             self.options["teacher_calls"] = self._budget.calls
+            if not isinstance(told, Detections) and hasattr(told, "xyxy") and hasattr(told, "data"):
+                told = Detections.from_supervision(told)
             if not isinstance(told, Detections):
                 raise InputError(
-                    f"The teacher returned a {type(told).__name__}. Return kernelsight.Detections."
+                    f"The teacher returned a {type(told).__name__}. Return kernelsight.Detections or "
+                    "supervision.Detections."
                 )
         else:
             return None
