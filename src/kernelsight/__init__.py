@@ -37,6 +37,7 @@ _MODULE_OF = {
     "Run": "io.run",
     "train_traffic": "traffic.training",
     "evaluate": "analysis.evaluation",
+    "export_run": "report.export",
     "kernel_family": "learning.kernels",
     "load_estimator": "io.estimators",
     "read_boxes": "io.boxes",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelsight import __version__
-from kernelsight.cli import count, demo, detect, evaluate, train
+from kernelsight.cli import count, demo, detect, evaluate, export, train
 from kernelsight.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ app.add_typer(detect.app, name="detect")
 app.command()(count.count)
 app.add_typer(train.app, name="train")
 app.command()(evaluate.evaluate)
+app.command()(export.export)
 
 
 def _print_version(wanted: bool) -> None:

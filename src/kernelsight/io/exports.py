@@ -1,0 +1,110 @@
+"""Boxes in other tools' formats: MOTChallenge tracks, and COCO and YOLO data sets."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+import yaml
+
+from kernelsight import __version__
+from kernelsight.detections import UNKNOWN, Detections
+from kernelsight.frame import Frame
+from kernelsight.io.atomic import explaining_write_errors, replacing
+from kernelsight.io.footage import readable
+
+_FRAME_FILE = re.compile(r"frame_\d{6,}\.(jpg|txt)")
+_JPEG_QUALITY = 95
+
+
+def write_mot(path: Path, boxes: Detections) -> None:
+    """The tracked boxes, with frames from 1."""
+    boxes = boxes[boxes.tracker_id != UNKNOWN]
+    rows = np.column_stack([boxes.frame + 1, boxes.tracker_id, _xywh(boxes), boxes.confidence])
+    with replacing(path) as draft:
+        np.savetxt(draft, rows[np.lexsort(rows.T[1::-1])], "%d,%d,%.2f,%.2f,%.2f,%.2f,%.6f,-1,-1,-1")
+
+
+def write_coco(folder: Path, boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> None:
+    boxes = _inside(boxes, frames, size)
+    columns = (boxes.frame, boxes.class_id, _xywh(boxes).round(2), boxes.confidence, boxes.tracker_id)
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    dataset = {
+        "info": {"description": f"Model-labelled by kernelsight {__version__}"},
+        "licenses": [],
+        "categories": [{"id": number, "name": name} for number, name in enumerate(boxes.class_names, 1)],
+        "images": [
+            {"id": frame + 1, "file_name": f"{_stem(frame)}.jpg", "width": size[0], "height": size[1]}
+            for frame in frames
+        ],
+        "annotations": [
+            {"id": number, "image_id": frame + 1, "category_id": class_id + 1, "bbox": box}
+            | {"area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score}
+            | ({} if track == UNKNOWN else {"track_id": track})
+            for number, (frame, class_id, box, score, track) in enumerate(rows, 1)
+        ],
+    }
+    (folder / "annotations.json").write_text(json.dumps(dataset) + "\n")
+
+
+def write_yolo(folder: Path, boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> None:
+    boxes = _inside(boxes, frames, size)
+    rows = np.column_stack([boxes.class_id, boxes.centre / size, boxes.size / size])
+    (folder / "labels").mkdir()
+    for frame in frames:
+        own = slice(*np.searchsorted(boxes.frame, [frame, frame + 1]))
+        np.savetxt(folder / "labels" / f"{_stem(frame)}.txt", rows[own], "%d %.6f %.6f %.6f %.6f")
+    data = {"train": "images", "val": "images", "names": dict(enumerate(map(str, boxes.class_names)))}
+    (folder / "data.yaml").write_text(yaml.safe_dump(data, sort_keys=False))
+
+
+def write_images(folder: Path, frames: Iterable[Frame]) -> list[int]:
+    """Returns the indices of the frames that could be read."""
+    (folder / "images").mkdir()
+    written = []
+    for frame, pixels in readable(frames):
+        bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+        jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+        (folder / "images" / f"{_stem(frame.index)}.jpg").write_bytes(jpeg.tobytes())
+        written.append(frame.index)
+    return written
+
+
+@contextmanager
+def replacing_dataset(folder: Path) -> Iterator[Path]:
+    """Give a folder to fill. If the block ends well, its files replace those of an earlier export.
+
+    Any other file in `folder` stays.
+    """
+    with explaining_write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".", suffix=".part", dir=folder) as draft:
+            yield Path(draft)
+            for path in sorted(Path(draft).rglob("*")):
+                target = folder / path.relative_to(draft)
+                if path.is_file():
+                    path.replace(target)
+                    continue
+                target.mkdir(exist_ok=True)
+                for old in list(target.iterdir()):
+                    if _FRAME_FILE.fullmatch(old.name):
+                        old.unlink()
+
+
+def _stem(frame: int) -> str:
+    return f"frame_{frame:06d}"
+
+
+def _xywh(boxes: Detections) -> np.ndarray:
+    return np.hstack([boxes.xyxy[:, :2], boxes.size])
+
+
+def _inside(boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> Detections:
+    """In frame order and cut to the picture, since trainers refuse boxes that stick out."""
+    boxes = boxes.replace(xyxy=boxes.xyxy.clip(0, np.tile(size, 2)))
+    boxes = boxes[np.isin(boxes.frame, frames) & (boxes.size > 0).all(1)]
+    return boxes[np.argsort(boxes.frame, kind="stable")]
