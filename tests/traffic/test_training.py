@@ -46,7 +46,10 @@ def ap_on_other_traffic(model, tmp_path):
 
 
 def test_training_on_class_folders(crops, tmp_path):
-    model = train_traffic(crops, settings=TINY)
+    reviews = []
+    model = train_traffic(crops, settings=TINY, review=reviews.append)
+    (trial,) = reviews[0].trials
+    assert evaluate(trial.found, trial.truth).figures()["f1"] == model.card["validation"][-1]["f1"]
     assert model.class_names == ["car"] and model.card["data"] == ["crops"]
     assert ap_on_other_traffic(model, tmp_path) > 0.15
 

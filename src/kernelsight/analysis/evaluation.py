@@ -1,6 +1,6 @@
 """Precision, recall and average precision of detections against true boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -10,8 +10,20 @@ from kernelsight.analysis.matching import NO_MATCH, match_boxes
 from kernelsight.analysis.rules import AERIAL, PLAIN, TRAFFIC, Rules
 from kernelsight.detections import WORKING_POINT, Detections, box_iou
 from kernelsight.errors import InputError
+from kernelsight.frame import Frame
 
-__all__ = ["AERIAL", "PLAIN", "TRAFFIC", "Curve", "Evaluation", "Rules", "evaluate"]
+__all__ = [
+    "AERIAL",
+    "PLAIN",
+    "TRAFFIC",
+    "Curve",
+    "Evaluation",
+    "Review",
+    "Rules",
+    "Trial",
+    "evaluate",
+    "find_errors",
+]
 
 Size = tuple[int, int]
 
@@ -54,6 +66,37 @@ class Evaluation:
         return {item.name: round(getattr(self, item.name), 3) for item in fields(self) if item.repr}
 
 
+class Errors(NamedTuple):
+    """At a score of 0.5. A miss has the score of the weaker detection that found it, or 0."""
+
+    false_alarms: Detections
+    misses: Detections
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A detector's boxes and the true ones, on some footage.
+
+    `of_crops` says that each frame is a crop of one box, unrelated to the others.
+    """
+
+    name: str
+    found: Detections
+    truth: Detections
+    frames: Iterable[Frame] | None = None
+    size: Size | None = None
+    of_crops: bool = False
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a page of curves and errors is made from. Trials of one name share a curve."""
+
+    trials: Sequence[Trial]
+    rules: Rules = PLAIN
+    notes: Sequence[str] = ()
+
+
 def evaluate(
     found: Detections | Sequence[Detections],
     truth: Detections | Sequence[Detections],
@@ -93,6 +136,20 @@ def evaluate(
     )
 
 
+def find_errors(
+    found: Detections, truth: Detections, rules: Rules = PLAIN, size: Size | None = None
+) -> Errors:
+    """The boxes behind the false alarms and the misses that `evaluate` counts."""
+    found, truth, matches = _match(found, truth, rules)
+    hit = matches != NO_MATCH
+    scores = np.zeros(len(truth))
+    scores[matches[hit]] = found.confidence[hit]
+    return Errors(
+        found[~hit & ~rules.excuses(found, size) & (found.confidence >= WORKING_POINT)],
+        truth.replace(confidence=scores)[rules.counts(truth) & (scores < WORKING_POINT)],
+    )
+
+
 def count_truths(truth: Detections, rules: Rules) -> int:
     """The number of true boxes that count. Raises `InputError` with the reason if none does."""
     scored = truth[rules.in_range(truth)]
@@ -115,11 +172,15 @@ def count_truths(truth: Detections, rules: Rules) -> int:
     raise InputError(f"There is nothing to score: {reason}.")
 
 
-def _judge(found: Detections, truth: Detections, size: Size | None, rules: Rules) -> list[np.ndarray]:
-    """For each detection that counts: its score, whether it hit, its IoU and whether `moving` is right."""
+def _match(found: Detections, truth: Detections, rules: Rules) -> tuple[Detections, Detections, np.ndarray]:
     found = found[rules.in_range(found) & rules.is_wanted(found)]
     truth = truth[rules.in_range(truth) & (rules.is_wanted(truth) | rules.is_ignored(truth))]
-    matches = match_boxes(found, truth, rules.match)
+    return found, truth, match_boxes(found, truth, rules.match)
+
+
+def _judge(found: Detections, truth: Detections, size: Size | None, rules: Rules) -> list[np.ndarray]:
+    """For each detection that counts: its score, whether it hit, its IoU and whether `moving` is right."""
+    found, truth, matches = _match(found, truth, rules)
     hit = matches != NO_MATCH
     partners = truth[matches[hit]]
 

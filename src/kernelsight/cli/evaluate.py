@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from kernelsight.cli.export import Footage
 from kernelsight.errors import InputError
 
 if TYPE_CHECKING:
     from kernelsight.analysis.evaluation import Evaluation, Rules
     from kernelsight.detections import Detections
+    from kernelsight.io.frames import Recording
 
 
 class Preset(StrEnum):
@@ -47,13 +49,25 @@ def evaluate(
     last_frame: Annotated[int | None, typer.Option(min=0, help="Last frame to score.")] = None,
     frame_step: Annotated[int | None, typer.Option(min=1, help="Score one frame in this many.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page of curves and the worst errors.")
+    ] = None,
+    inputs: Footage = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier --report.")] = False,
 ) -> None:
     """Score detections against true boxes: precision, recall, F1 and average precision."""
     from kernelsight.analysis import evaluation
     from kernelsight.analysis.rules import PRESETS
+    from kernelsight.io.atomic import check_target
 
     if len(files) % 2:
         raise InputError("Files come in pairs. Give DETECTIONS TRUTH, such as: out clip/truth.csv")
+    if inputs and (not report or len(files) > 2):
+        raise InputError("--input names the footage for the --report of one pair. Leave it out.")
+    if report:
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"The report is a web page. Give --report a name such as {report.stem}.html")
+        check_target(report, overwrite)
     pairs = [_read_pair(*paths) for paths in zip(files[::2], files[1::2], strict=True)]
     name = rules.value if rules else _scene_of(pairs)
     chosen, notes = replace(PRESETS[name], label=label), []
@@ -84,6 +98,48 @@ def evaluate(
         typer.echo(_tabulate(result, pairs))
     for note in notes:
         typer.echo(f"Note: {note}", err=True)
+    if report:
+        _write_report(report, pairs, chosen, sizes, notes, inputs or [])
+
+
+def _write_report(
+    path: Path, pairs: list[_Pair], rules: "Rules", sizes: list, notes: list[str], inputs: list[Path]
+) -> None:
+    from kernelsight.analysis.evaluation import Review, Trial
+    from kernelsight.report.review import write_review
+
+    trials: list[Trial] = []
+    if (lowest := _lowest_score(pairs)) > 0.01:
+        notes = [*notes, f"The run kept scores from {lowest:g}. For whole curves, use --min-score 0.01."]
+    for number, (pair, size) in enumerate(zip(pairs, sizes, strict=True), 1):
+        name = pair.truth_path.resolve().parent.name
+        name = f"{name} ({number})" if any(trial.name == name for trial in trials) else name
+        if (footage := _footage(pair, inputs)) is None:
+            notes = [
+                *notes,
+                f"The footage of {name} was not found, so it has no crops. Name it with --input.",
+            ]
+            typer.echo(f"Note: {notes[-1]}", err=True)
+        trials.append(Trial(name, pair.found, pair.truth, footage, size))
+    write_review(path, Review(trials, rules, notes))
+    typer.echo(f"Wrote {path}", err=True)
+
+
+def _footage(pair: _Pair, inputs: list[Path]) -> "Recording | None":
+    """What the user names, or the run's inputs, or the frames beside the truth."""
+    from kernelsight.io.footage import find_footage
+
+    folder, record = pair.found_path.parent, pair.run or {"inputs": [], "size": None, "options": {}}
+    if inputs:
+        return find_footage(folder, record, inputs)
+    for named in ([], [pair.truth_path.parent]):
+        with suppress(InputError):
+            return find_footage(folder, record, named)
+    return None
+
+
+def _lowest_score(pairs: list[_Pair]) -> float:
+    return max(pair.run.get("options", {}).get("min_score", 0) for pair in pairs)
 
 
 def _read_pair(found: Path, truth: Path) -> _Pair:
@@ -107,13 +163,13 @@ def _scene_of(pairs: list[_Pair]) -> str:
 
 
 def _frame_size(pair: _Pair) -> tuple[int, int] | None:
+    from kernelsight.io.footage import footage_size
     from kernelsight.io.frames import read_frames
 
     if size := pair.run.get("size"):
         return size[0], size[1]
     with suppress(InputError):
-        height, width = next(iter(read_frames(pair.truth_path.parent))).read(grey=True).shape
-        return width, height
+        return footage_size(read_frames(pair.truth_path.parent))
     return None
 
 
@@ -146,7 +202,7 @@ def _tabulate(result: "Evaluation", pairs: list[_Pair]) -> str:
     }
     if all((pair.truth.moving >= 0).all() and (pair.found.moving >= 0).all() for pair in pairs):
         figures["Moving right"] = result.moving_right
-    lowest = max(pair.run.get("options", {}).get("min_score", 0) for pair in pairs)
+    lowest = _lowest_score(pairs)
     cut = f" (the run kept scores from {lowest:g}; use --min-score 0.01 for all)" if lowest > 0.01 else ""
     return "\n".join(
         [

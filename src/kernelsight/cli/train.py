@@ -39,7 +39,14 @@ def aerial(
     """Train the aerial detector on labelled clips."""
     from kernelsight.aerial.training import train_aerial
 
-    _train("aerial", train_aerial, data, out, seed, overwrite)
+    _train(
+        "aerial",
+        lambda *clips, review, **options: train_aerial(*clips, **options),
+        data,
+        out,
+        seed,
+        overwrite,
+    )
 
 
 @app.command()
@@ -63,14 +70,22 @@ def traffic(
 def _train(
     scene: str, train: Callable[..., Any], data: list[Path], out: Path, seed: int, overwrite: bool
 ) -> None:
+    from kernelsight.analysis.evaluation import Review
     from kernelsight.io.atomic import check_target
+    from kernelsight.report.review import write_review
 
     check_target(out, overwrite)
+    page = out.with_name(f"{out.stem}.validation.html")
+    check_target(page, overwrite)
+    reviews: list[Review] = []
     with showing_progress() as progress:
-        model = train(*data, seed=seed, progress=progress)
+        model = train(*data, seed=seed, progress=progress, review=reviews.append)
     model.save(out)
     _print_validation(model.card["validation"])
     typer.echo(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). Use it with: detect {scene} --model {out}")
+    for review in reviews:
+        write_review(page, review, f"Validation of {out.name}")
+        typer.echo(f"Its curves and worst errors: {page}")
 
 
 def _print_validation(rows: list[dict[str, Any]]) -> None:

@@ -1,6 +1,6 @@
 """Training a traffic model on class folders of crops, on labelled clips, or on both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 
+from kernelsight.analysis.evaluation import Review, Trial
+from kernelsight.detections import Detections
 from kernelsight.errors import InputError
 from kernelsight.features.descriptors import Descriptors
+from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.learning.calibration import fit_sigmoid
 from kernelsight.learning.simple_mkl import SimpleMKLClassifier
@@ -24,7 +28,7 @@ from kernelsight.traffic.montage import Montages, SideViews
 from kernelsight.traffic.photos import BACKGROUND, Photo, class_folders, read_photos
 from kernelsight.traffic.proposer import Proposer
 from kernelsight.traffic.proposer_training import SceneSource, train_proposer
-from kernelsight.traffic.samples import KERNELS, cut_crops, read_decisions, scan_view
+from kernelsight.traffic.samples import GLOBAL_KERNELS, cut_crops, read_decisions, scan_view
 from kernelsight.traffic.scenes import LabelledScene
 
 MAX_SHOTS = 800
@@ -64,11 +68,12 @@ def train_traffic(
     seed: int = 0,
     settings: TrainingSettings | None = None,
     progress: Progress = silent,
+    review: Callable[[Review], None] | None = None,
 ) -> TrafficModel:
     """Train on folders of class folders, on labelled clips, or on folders of clips.
 
     A share of the photos, and the end of each clip, is left out. It calibrates the score, and gives the
-    figures in the model's `card["validation"]`.
+    figures in the model's `card["validation"]`. `review` is given the verdicts on those crops.
     """
     settings, random = settings or TrainingSettings(), np.random.default_rng(seed)
     progress("Reading", 0)
@@ -103,6 +108,8 @@ def train_traffic(
         "support_vectors": int(classifier.dual_coef_.any(0).sum()),
         "validation": _figures(held_out.labels, odds, by_class, classes),
     }
+    if review:
+        review(_review(held_out, odds, by_class, classes))
     seeds = slice(settings.seed_samples)
     return TrafficModel(proposer, descriptors, classifier, calibration, rows[seeds], labels[seeds], card)
 
@@ -138,7 +145,7 @@ def _fit(rows: np.ndarray, labels: np.ndarray, cost: float) -> SimpleMKLClassifi
         raise InputError(
             "The scan finds none of the labelled vehicles. Check that the boxes fit the pictures."
         )
-    return SimpleMKLClassifier(KERNELS[:-1], C=cost, tol=1e-2).fit(rows, labels)
+    return SimpleMKLClassifier(GLOBAL_KERNELS, C=cost, tol=1e-2).fit(rows, labels)
 
 
 def _read(data: Sequence[str | Path | Clip]) -> tuple[list[str], list[Photo], list[list[Shot]]]:
@@ -196,6 +203,22 @@ def _draw(montages: Montages | None, shots: list[Shot], random: np.random.Genera
     if montages and (not shots or random.random() < _MONTAGE_SHARE):
         return montages.draw(random)
     return draw_from(shots, random)
+
+
+def _review(samples: Samples, odds: np.ndarray, by_class: np.ndarray, classes: list[str]) -> Review:
+    """Each crop is a frame with one box, which is true if it shows a vehicle."""
+    height, width = samples.crops.shape[1:3]
+    boxes = Detections(np.tile([0, 0, width, height], (len(odds), 1)), frame=np.arange(len(odds)))
+    found = boxes.replace(confidence=expit(odds), class_id=by_class.argmax(1), class_names=classes)
+    names, class_id = np.unique(samples.labels, return_inverse=True)
+    truth = boxes.replace(class_id=class_id, class_names=names.tolist())[samples.labels != BACKGROUND]
+    frames = [Frame.from_array(crop, index) for index, crop in enumerate(samples.crops)]
+    note = (
+        "These figures are of the classifier, on boxes that the scan proposed in the left-out data. "
+        "Their light and colours were varied, as in training. To judge the whole detector, run it on a "
+        "labelled clip and use kernelsight evaluate --report."
+    )
+    return Review([Trial("Crops left out of training", found, truth, frames, of_crops=True)], notes=[note])
 
 
 def _figures(
