@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from kernelsight.analysis.crossings import Line, find_crossings
+from kernelsight.analysis.duplicates import covered_boxes, duplicate_tracks
 from kernelsight.analysis.intervals import Intervals, parse_interval, parse_start
 from kernelsight.analysis.paths import Paths, centres, known_frames
 from kernelsight.analysis.speeds import Ground, Speeds
@@ -83,10 +84,12 @@ def count(
     boxes = _with_one_class_a_track(run.confirmed)
     paths = Paths.of(boxes, run.transforms)
     tracks = track_table(boxes, centres(boxes, run.transforms), times[boxes.frame])
-    crossings = _cross(paths, parsed, run.transforms, run.size, times)
+    from_side = run.record["scene"] != "aerial"
+    crossings = _cross(paths, parsed, times, run.transforms, run.size, from_side)
     if ground:
-        from_side = ground_points is not None and run.record["scene"] != "aerial"
-        speeds = Speeds(paths, times, run.transforms, run.size, ground, from_side)
+        speeds = Speeds(
+            paths, times, run.transforms, run.size, ground, from_side and ground_points is not None
+        )
         ids = paths.boxes.tracker_id[paths.starts]
         tracks["speed_kmh"] = tracks["track_id"].map(pd.Series(speeds.means().round(2), ids))
         position = np.searchsorted(ids, crossings["track_id"])
@@ -157,11 +160,18 @@ def _with_one_class_a_track(boxes: Detections) -> Detections:
 
 
 def _cross(
-    paths: Paths, lines: list[Line], transforms: np.ndarray, size: tuple[int, int], times: np.ndarray
+    paths: Paths,
+    lines: list[Line],
+    times: np.ndarray,
+    transforms: np.ndarray,
+    size: tuple[int, int],
+    from_side: bool,
 ) -> pd.DataFrame:
-    parts = []
+    parts, covered = [], covered_boxes(paths) if from_side else None
     for line in lines:
         found = find_crossings(paths, line, transforms, size)
+        if covered is not None:
+            found = found[~duplicate_tracks(paths, covered, line)[found["row"]]]
         direction = np.array(line.directions)[found["forward"].to_numpy(int)]
         parts.append(found.assign(line=line.name, direction=direction))
     found = pd.concat(parts).sort_values("frame", kind="stable", ignore_index=True)
@@ -215,9 +225,9 @@ def _notes_on_run(run: Run) -> list[str]:
         notes.append("No frame has a transform to frame 0, so the camera is taken to be fixed.")
     if len(unknown := np.flatnonzero(~known_frames(run.transforms))):
         notes.append(
-            f"{len(unknown)} of {len(run.times)} frames, from frame {unknown[0]} to {unknown[-1]}, were left out "
-            f"or have no transform to frame 0 (see {results.FRAMES_FILE}). Vehicles that cross then are "
-            "missed, unless they were followed from before to after."
+            f"{len(unknown)} of {len(run.times)} frames, from frame {unknown[0]} to {unknown[-1]}, "
+            f"were left out or have no transform to frame 0 (see {results.FRAMES_FILE}). "
+            "Vehicles that cross then are missed, unless they were followed from before to after."
         )
     return notes
 

@@ -99,7 +99,7 @@ def _seen(paths: Paths, offset: np.ndarray, reach: np.ndarray) -> pd.DataFrame:
     before, after = marks[visit - 1], marks[visit]
     arrived, departed = clear[before], ~np.append(is_start, True)[after]
     through = count % 2 == 1
-    travelled = np.abs(offset[after - 1] - offset[before]) > reach[before] / 2
+    travelled = np.abs(offset[after - 1] - offset[before]) > reach[before]
     counted = (arrived != departed) | (through & (arrived | travelled))
     rows = steps[np.where(arrived, first, first + count - 1)[counted]]
 

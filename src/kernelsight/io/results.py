@@ -26,8 +26,11 @@ DETECTIONS_FILE, FRAMES_FILE, RUN_FILE = "detections.csv", "frames.csv", "run.js
 TRACKS_FILE, WITHHELD_FILE = "tracks.csv", "below_min_score.csv"
 COUNTS_FILE, FLOWS_FILE, COUNTING_FILE = "counts.csv", "flows.csv", "counting.json"
 CROSSINGS_FILE = "crossings.csv"
-_DERIVED_FILES = (WITHHELD_FILE, COUNTS_FILE, FLOWS_FILE, CROSSINGS_FILE, COUNTING_FILE, "report.html")
 REPORT_FILE, PICTURES_FILE = "report.html", "pictures.zip"
+_DERIVED_FILES = (
+    *(WITHHELD_FILE, COUNTS_FILE, FLOWS_FILE, CROSSINGS_FILE, COUNTING_FILE),
+    *(REPORT_FILE, PICTURES_FILE),
+)
 FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
 _PROBLEMS_KEPT = 100
 _SCORE_DECIMALS = 6
