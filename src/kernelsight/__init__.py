@@ -44,6 +44,7 @@ _MODULE_OF = {
     "read_frames": "io.frames",
     "save_estimator": "io.estimators",
     "train_aerial": "aerial.training",
+    "write_report": "report.run_page",
     "write_run": "io.results",
 }
 __all__ = list(_MODULE_OF)

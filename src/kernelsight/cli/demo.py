@@ -27,5 +27,5 @@ def demo(
         typer.echo(
             f"Simulated {name}: found {score.hits} of {score.truths} boxes of {wanted}, with "
             f"{score.false_alarms} false alarms. F1 {score.f1:.2f}, AP {score.ap:.2f}.\n"
-            f"  Watch {out / name}.mp4. The score and the boxes are in {out / name}."
+            f"  Watch {out / name}.mp4, and open {out / name / 'report.html'}."
         )

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernelsight.cli.display import showing_progress
+from kernelsight.cli.export import Format, export
 from kernelsight.errors import InputError
 from kernelsight.progress import Progress
 
 if TYPE_CHECKING:
+    from kernelsight.analysis.detector import Detector
     from kernelsight.detections import FrameResult
     from kernelsight.io.frames import Recording
     from kernelsight.io.results import RunSummary
@@ -30,6 +32,7 @@ Model = Annotated[Path | None, typer.Option(help="A model file. By default the b
 MinScore = Annotated[float, typer.Option(min=0, max=1, help="Write the boxes from this score up.")]
 Fps = Annotated[float | None, typer.Option(help="Frames a second, for frames without times.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command wrote there.")]
+Video = Annotated[bool, typer.Option("--video", help="Also write annotated.mp4, with boxes and tracks.")]
 
 _PROBLEMS_SHOWN = 10
 
@@ -45,12 +48,14 @@ def aerial(
         float | None,
         typer.Option(metavar="PX", help="A car's length in pixels. By default worked out from the footage."),
     ] = None,
+    video: Video = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the moving vehicles in footage from an aircraft or a drone."""
     from kernelsight.io.frames import read_frames
 
     frames = read_frames(*inputs, fps=fps)
+    _check_video(out, video, overwrite)
 
     from kernelsight.aerial.detector import AerialDetector
 
@@ -58,10 +63,10 @@ def aerial(
     detector = AerialDetector(model, vehicle_length)
     detector.options["fps"] = fps
     run = {"scene": "aerial", "model": detector.source, "options": detector.options}
-    summary = _write(out, detector.run(frames), frames, min_score=min_score, overwrite=overwrite, **run)
+    summary = _write(out, detector, frames, min_score=min_score, overwrite=overwrite, **run)
     if vehicle_length is None:
         typer.echo(f"A car is about {detector.vehicle_length:g} px long here. If not, give --vehicle-length.")
-    _conclude(summary, out, time.perf_counter() - started)
+    _conclude(summary, out, time.perf_counter() - started, video)
 
 
 @app.command()
@@ -89,6 +94,7 @@ def traffic(
     save_model: Annotated[
         Path | None, typer.Option(help="Save what was learned, as --model for this camera's next recording.")
     ] = None,
+    video: Video = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the vehicles in video from a fixed camera, learning the scene while watching."""
@@ -96,6 +102,7 @@ def traffic(
     from kernelsight.io.frames import read_frames
 
     frames = read_frames(*inputs, fps=fps)
+    _check_video(out, video, overwrite)
     if save_model and no_adapt:
         raise InputError("With --no-adapt nothing is learned. Leave out --save-model or --no-adapt.")
     if save_model:
@@ -107,11 +114,19 @@ def traffic(
     detector = TrafficDetector(model, not no_adapt, teacher, min_height)
     detector.options["fps"] = fps
     run = {"scene": "traffic", "model": detector.source, "options": detector.options}
-    summary = _write(out, detector.run(frames), frames, min_score=min_score, overwrite=overwrite, **run)
+    summary = _write(out, detector, frames, min_score=min_score, overwrite=overwrite, **run)
     if save_model:
         detector.save(save_model)
         typer.echo(f"For this camera's next recording, give: --model {save_model}")
-    _conclude(summary, out, time.perf_counter() - started)
+    _conclude(summary, out, time.perf_counter() - started, video)
+
+
+def _check_video(out: Path, wanted: bool, overwrite: bool) -> None:
+    if wanted:
+        from kernelsight.io.atomic import check_target
+        from kernelsight.report.export import DEFAULT_NAMES
+
+        check_target(out / DEFAULT_NAMES["video"], overwrite)
 
 
 def _followed(
@@ -128,16 +143,23 @@ def _followed(
         yield result
 
 
-def _write(out: Path, results: Iterable["FrameResult"], frames: "Recording", **run: Any) -> "RunSummary":
+def _write(out: Path, detector: "Detector", frames: "Recording", **run: Any) -> "RunSummary":
     from kernelsight.io.results import write_run
+    from kernelsight.report.album import run_keeping_pictures
 
     with showing_progress() as progress:
-        return write_run(out, _followed(results, frames.frame_count, progress), inputs=frames.inputs, **run)
+        results = _followed(run_keeping_pictures(detector, frames, out), frames.frame_count, progress)
+        return write_run(out, results, inputs=[Path(path).absolute() for path in frames.inputs], **run)
 
 
-def _conclude(summary: "RunSummary", out: Path, seconds: float) -> None:
+def _conclude(summary: "RunSummary", out: Path, seconds: float, video: bool) -> None:
+    from kernelsight.report.run_page import write_report
+
     searched = summary.frames - summary.left_out
     typer.echo(f"{summary.boxes} boxes in {searched} frames ({seconds:.1f} s): {out / 'detections.csv'}")
+    typer.echo(f"To check the run and draw counting lines, open {write_report(out)}")
+    if video:
+        export(out, Format.video, overwrite=True)  # `_check_video` has asked
     if summary.left_out:
         typer.echo(
             f"{summary.left_out} of {summary.frames} frames left out: see {out / 'frames.csv'}", err=True

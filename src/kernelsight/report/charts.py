@@ -27,6 +27,7 @@ def line_chart(
     *,
     x_range: Range | None = None,
     y_range: Range | None = None,
+    legend: bool = True,
 ) -> Markup:
     """A line for each name's x and y. By default the axes span the data, and y starts at 0."""
     curves = [np.column_stack([np.asarray(x, float), np.asarray(y, float)]) for x, y in series.values()]
@@ -36,7 +37,8 @@ def line_chart(
     y_range = y_range or (points[:, 1].min(initial=0), _round_up(points[:, 1].max(initial=0)))
     across, up = _percent(x_range), _percent(y_range)
     lines = [" ".join(f"{across(x):.2f},{100 - up(y):.2f}" for x, y in curve.tolist()) for curve in curves]
-    return _chart(list(series), _ticks(x_range), _ticks(y_range), x_label, y_label, lines=lines, bars=[])
+    marks = {"lines": lines, "bars": [], "legend": legend and len(series) > 1, "colour": colour}
+    return _chart(list(series), _ticks(x_range), _ticks(y_range), x_label, y_label, **marks)
 
 
 def bar_chart(
@@ -46,6 +48,7 @@ def bar_chart(
     y_label: str,
     *,
     y_top: float | None = None,
+    colours: Sequence[str] = (),
 ) -> Markup:
     """A bar for each of `names`, stacked from the series. Of many bars, only a few are named on the axis."""
     values = np.array([np.asarray(each) for each in series.values()]).reshape(len(series), len(names))
@@ -65,7 +68,13 @@ def bar_chart(
     ]
     every = max(math.ceil(len(names) / _MOST_TICKS), 1)
     x_ticks = [((at + 0.5) * slot, names[at]) for at in range(0, len(names), every)]
-    return _chart(labels, x_ticks, _ticks(y_range, whole), x_label, y_label, lines=[], bars=bars)
+    marks = {
+        "lines": [],
+        "bars": bars,
+        "legend": len(series) > 1,
+        "colour": colours.__getitem__ if colours else colour,
+    }
+    return _chart(labels, x_ticks, _ticks(y_range, whole), x_label, y_label, **marks)
 
 
 def round_step(least: float) -> float:
@@ -78,7 +87,7 @@ def _chart(
     names: list[str], x_ticks: list, y_ticks: list, x_label: str, y_label: str, **marks: Any
 ) -> Markup:
     axes = {"x_ticks": x_ticks, "y_ticks": y_ticks, "x_label": x_label, "y_label": y_label}
-    return render("chart.html", names=names, colour=colour, **axes, **marks)
+    return render("chart.html", names=names, **axes, **marks)
 
 
 def _percent(span: Range) -> Callable[[float], float]:

@@ -1,45 +1,62 @@
-"""The demo: simulated footage through the real pipelines, to a video and a score."""
+"""The demo: simulated footage through the real pipelines, to a video, a score and a report."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from kernelsight.aerial.detector import AerialDetector
+from kernelsight.analysis.counting import count
 from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.evaluation import AERIAL, PLAIN, Evaluation, Rules, evaluate
-from kernelsight.detections import WORKING_POINT, gather
+from kernelsight.detections import WORKING_POINT, FrameResult, gather
 from kernelsight.io.atomic import replacing
 from kernelsight.io.results import write_run
 from kernelsight.progress import Progress, silent
+from kernelsight.report.album import run_keeping_pictures
+from kernelsight.report.run_page import write_report
 from kernelsight.report.video import write_annotated_video
 from kernelsight.simulation.flight import Flight
 from kernelsight.simulation.junction import Junction
 from kernelsight.traffic.detector import TrafficDetector
 
 JUNCTION_FRAMES = 150
+_JUNCTION_LINES = ("South arm:170,305,600,243", "North arm:112,112,350,92")
 
 
 def run_flight_demo(out: Path, seed: int = 0, progress: Progress = silent) -> Evaluation:
-    """Leave `flight.mp4`, and a run with its `score.json` in `flight/`, in the folder `out`."""
-    return _run(out / "flight", "aerial", Flight(seed), AerialDetector(), AERIAL, progress)
+    """Leave `flight.mp4`, and a run with its `score.json` and report in `flight/`, in the folder `out`."""
+    score = _run(out / "flight", "aerial", Flight(seed), AerialDetector(), AERIAL, progress)
+    write_report(out / "flight")
+    return score
 
 
 def run_junction_demo(out: Path, seed: int = 0, progress: Progress = silent) -> Evaluation:
-    """The same for `junction`, a traffic camera from day to night."""
+    """The same for `junction`, a traffic camera from day to night, with counts and speeds on two lines."""
     footage = Junction(seed, JUNCTION_FRAMES)
-    return _run(out / "junction", "traffic", footage, TrafficDetector(), PLAIN, progress)
+    score = _run(out / "junction", "traffic", footage, TrafficDetector(), PLAIN, progress)
+    points = np.hstack([footage.image_points, footage.ground_points]).round(1)
+    count(out / "junction", _JUNCTION_LINES, interval="5s", ground_points=points)
+    write_report(out / "junction")
+    return score
 
 
 def _run(
     folder: Path, scene: str, footage: Flight | Junction, detector: Detector, rules: Rules, progress: Progress
 ) -> Evaluation:
-    results = []
-    progress("Detecting (the first run after installing also compiles)", 0)
-    for result in detector.run(footage.frames):
-        results.append(result)
-        progress("Detecting", 0.8 * len(results) / footage.frame_count)
+    results: list[FrameResult] = []
+
+    def detected() -> Iterator[FrameResult]:
+        progress("Detecting (the first run after installing also compiles)", 0)
+        for result in run_keeping_pictures(detector, footage.frames, folder):
+            results.append(result)
+            progress("Detecting", 0.8 * len(results) / footage.frame_count)
+            yield result
+
     name = f"Simulated {folder.name}"
     inputs, model, options = [f"{name.lower()}, seed {footage.seed}"], detector.source, detector.options
-    write_run(folder, results, scene=scene, inputs=inputs, model=model, options=options, overwrite=True)
+    write_run(folder, detected(), scene=scene, inputs=inputs, model=model, options=options, overwrite=True)
     found = gather(results, min_score=0)
     score = evaluate(found, footage.truth, rules, footage.size)
     with replacing(folder / "score.json") as draft:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from kernelsight import Detections, Frame, FrameResult, InputError, write_run
+from kernelsight.analysis.detector import Detector
+from kernelsight.analysis.tracking import Tracker
+from kernelsight.report.album import run_keeping_pictures
+
+WIDTH, HEIGHT = 400, 200
+
+
+class Script(Detector):
+    """Every tenth frame a vehicle enters at the left of a lane at y = 50, and drives 20 px a frame."""
+
+    def __init__(self, label):
+        self.label, self._tracker = label, Tracker()
+
+    def _search_next(self, frame):
+        try:
+            frame.read()
+        except InputError as error:
+            return [FrameResult(frame.index, frame.time, Detections(), problem=str(error))]
+        ages = [age for age in range(frame.index % 10, 18, 10) if age <= frame.index]
+        boxes = [(10 + 20 * age, 40, 50 + 20 * age, 60) for age in ages] if self.label else []
+        found = Detections(boxes, frame=frame.index, class_names=[self.label or "vehicle"])
+        return [FrameResult(frame.index, frame.time, found, np.eye(3), (WIDTH, HEIGHT))]
+
+    def _search_all(self, frames):
+        for frame in frames:
+            yield from self._search_next(frame)
+
+    def _search_rest(self):
+        return []
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    """Writes a run of `Script`, over frames whose grey level is their index."""
+
+    def make(frames=60, fps=5, label="car", name="out", broken=(), journal=None):
+        def load(index):
+            if index in broken:
+                raise InputError(f"{name} is damaged")
+            return np.full((HEIGHT, WIDTH), index % 256, np.uint8)
+
+        footage = [Frame(i, fps and i / fps, "", lambda *_, i=i: load(i)) for i in range(frames)]
+        detector, out = Script(label), tmp_path / name
+        detector.journal = journal
+        run = {"inputs": [f"{name}.mp4"], "model": {}, "options": {"adapt": bool(journal)}}
+        write_run(out, run_keeping_pictures(detector, footage, out), scene="traffic", overwrite=True, **run)
+        return out
+
+    return make
