@@ -5,6 +5,7 @@ from kernelsight.analysis.tracking import Tracker, track
 from kernelsight.detections import Detections, FrameResult
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.flight import Flight
+from kernelsight.simulation.junction import Junction
 
 
 def car(frames, speed=30, start=0, y=0, **columns):
@@ -117,3 +118,11 @@ def test_memory_stays_flat():
 def test_too_few_times_are_refused():
     with pytest.raises(ValueError, match="times has 2 entries"):
         track(car(range(3)), times=[0, 1])
+
+
+def test_lorries_that_enter_at_the_edge_keep_their_ids():
+    truth = Junction(seed=1, frames=100).truth
+    found = track(truth.replace(tracker_id=-1), np.arange(100) / 5)
+    large = truth.size.min(axis=1) > 150
+    pairs = set(zip(truth.tracker_id[large], found.tracker_id[large], strict=True))
+    assert len(pairs) == len(set(truth.tracker_id[large])) > 0

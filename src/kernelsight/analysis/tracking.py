@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelsight.analysis.hypotheses import AXIS, WINDOW
+from kernelsight.analysis.hypotheses import AXIS, SIZE, WINDOW
 from kernelsight.analysis.linking import Linker, ground_boxes
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
 from kernelsight.state import State
 
 _MOVING_PACE = 0.3  # box sizes a second
+_HANDOVER_REACH = 0.4  # box sizes: two vehicles cannot be this close
+_HANDOVER_GROWTH = 1.35
 
 
 class Tracker:
@@ -25,6 +27,7 @@ class Tracker:
         self._linker = Linker()
         self._waiting: list[FrameResult] = []
         self._settled: dict[int, tuple[int, int]] = {}  # the linker's track -> id and class
+        self._previous: list[list[float]] = []  # the last released frame's tracks, with x, y and size
         self._last_id = 0
         self._registered = False
 
@@ -44,7 +47,7 @@ class Tracker:
         """End all tracks, and return the remaining results. Later tracks get new ids."""
         released = [self._release() for _ in range(len(self._waiting))]
         self._linker.reset()
-        self._settled = {}
+        self._settled, self._previous = {}, []
         return released
 
     def get_state(self) -> State:
@@ -52,6 +55,7 @@ class Tracker:
             "linker": self._linker.get_state(),
             "waiting": [vars(each) | {"detections": each.detections.columns()} for each in self._waiting],
             "settled": [[track, *settled] for track, settled in self._settled.items()],
+            "previous": self._previous,
             "last_id": self._last_id,
             "registered": self._registered,
         }
@@ -65,6 +69,7 @@ class Tracker:
             tracker._waiting.append(FrameResult(**each | {"detections": detections, "size": size}))
         tracker._settled = {track: (number, class_id) for track, number, class_id in state["settled"]}
         tracker._last_id, tracker._registered = state["last_id"], state["registered"]
+        tracker._previous = state["previous"]
         return tracker
 
     def _release(self) -> FrameResult:
@@ -72,6 +77,9 @@ class Tracker:
         boxes = self._waiting[0].detections.replace()
         boxes.tracker_id[:] = UNKNOWN
         rows = np.flatnonzero((tracks != UNKNOWN) | (boxes.confidence >= WORKING_POINT))
+        places = ground_boxes(boxes, self._waiting[0].transform)[:, : SIZE + 1]
+        self._hand_over(tracks, places)
+        self._previous = np.column_stack([tracks, places])[tracks != UNKNOWN].tolist()
         votes = None
         for row, track in zip(rows.tolist(), tracks[rows].tolist(), strict=True):
             if track == UNKNOWN:  # a strong box that belongs with no other
@@ -88,6 +96,26 @@ class Tracker:
         result = self._waiting.pop(0)
         _describe_motion(boxes, pace, result.transform)
         return replace(result, detections=boxes)
+
+    def _hand_over(self, tracks: np.ndarray, places: np.ndarray) -> None:
+        """Let a track that starts where another just ended keep its id.
+
+        A lorry's box grows as it enters the frame and then suddenly shrinks, which no filter foresees.
+        """
+        new = [
+            row
+            for row, track in enumerate(tracks.tolist())
+            if track != UNKNOWN and track not in self._settled
+        ]
+        if not new or not self._previous:
+            return
+        previous = np.array(self._previous)
+        going_on = np.concatenate([self._linker.revised(age)[0] for age in range(len(self._waiting))])
+        for track, x, y, size in previous[~np.isin(previous[:, 0], going_on)].tolist():
+            distance = np.hypot(places[new, 0] - x, places[new, 1] - y) / size
+            distance[np.abs(np.log(places[new, SIZE] / size)) > np.log(_HANDOVER_GROWTH)] = np.inf
+            if distance.min(initial=np.inf) < _HANDOVER_REACH and int(track) in self._settled:
+                self._settled[int(tracks[new.pop(distance.argmin())])] = self._settled.pop(int(track))
 
     def _vote(self) -> dict[int, int]:
         """Each track's class, by the summed scores of its waiting boxes."""
