@@ -77,3 +77,28 @@ def test_unreadable_files_are_named(read, tmp_path):
         read(CLEAN, "utf-16")
     with pytest.raises(InputError, match=r"gone\.csv cannot be opened"):
         read_boxes(tmp_path / "gone.csv")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0,0.5,1,2,3,4,car,0.9,7,1,30\n1,,1,2,3,4,,,,,\n",
+        "0,,1,2,3,4, NA ,1,,yes,\n\n1,,1,2,3,4,007\n",
+        "0,,1,2,3,4,NA\n1,,1,2,3,4,car,1,2,0,5,\n",
+        '0,,"1,5",2,3,4,car,n/a,,,\n',
+        "0,,1,2,3,4,car,1,,,\n1,,1,2,-3,4,car,1,,,\n",
+        "0,,1,,3,4,car,1,,,\n",
+        "0,,1,2,3,4,car,1,,,,9\n",
+        "",
+    ],
+)
+def test_the_quick_reading_of_our_own_header_changes_nothing(tmp_path, rows):
+    def read(header):
+        (tmp_path / "boxes.csv").write_text(f"{header}\n{rows}")
+        try:
+            return read_boxes(tmp_path / "boxes.csv").columns()
+        except InputError as error:
+            return str(error)
+
+    header = "frame,time,x,y,w,h,label,score,track_id,moving,angle"
+    np.testing.assert_equal(read(header), read(header.upper()))

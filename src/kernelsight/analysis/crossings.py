@@ -134,11 +134,17 @@ def _unseen(
     wait, longest = -offset / closing, _EDGE_STEPS + 2 * reach[rows] / np.abs(closing)
     place, farthest = centre + wait[:, None] * velocity, centre + longest[:, None] * velocity
     to_own = np.linalg.pinv(np.where(np.isnan(transforms[frame]), np.eye(3), transforms[frame]))
-    own_place, own_farthest = project(to_own, place), project(to_own, farthest)[:, line.axis]
-    in_view = ((own_place >= 0) & (own_place <= size)).all(1)
-    keep = in_view & ((own_farthest < 0) | (own_farthest > size[line.axis])) & (wait <= longest)
+    keep = (wait <= longest) & _leaves(project(to_own, place), project(to_own, farthest), size, line.axis)
     moment = frame + outward * np.minimum(wait, 1)
     return _table(rows[keep], moment[keep], place[keep], (closing * outward > 0)[keep])
+
+
+def _leaves(start: np.ndarray, end: np.ndarray, size: tuple[int, int], axis: int) -> np.ndarray:
+    """Whether each step starts in the frame, and leaves it by one of the two edges across `axis`."""
+    inside = end.clip(0, size)
+    with np.errstate(all="ignore"):
+        share = np.where(inside != end, (inside - start) / (end - start), np.inf)
+    return (start.clip(0, size) == start).all(1) & (share[:, axis] < share[:, 1 - axis])
 
 
 def _table(rows: np.ndarray, frame: np.ndarray, place: np.ndarray, forward: np.ndarray) -> pd.DataFrame:

@@ -77,7 +77,9 @@ class Speeds:
             feet = np.column_stack([boxes.centre[:, 0], boxes.xyxy[:, 3]])
             points = to_first_frame(feet, boxes.frame, transforms)
         place = ground.locate(points)
-        whole = ((boxes.xyxy[:, :2] >= _EDGE) & (boxes.xyxy[:, 2:] <= np.subtract(size, _EDGE))).all(1)
+        left, top, right, bottom = boxes.xyxy.T
+        whole = (left >= _EDGE) & (right <= size[0] - _EDGE) & (bottom <= size[1] - _EDGE)
+        whole &= (top >= _EDGE) | from_side  # a cut top leaves the foot in place
         usable = whole & np.isfinite(place[:, 0])
         self._place, self._track, self._time = place[usable], paths.track[usable], times[boxes.frame[usable]]
         self._tracks = len(paths.starts)
