@@ -14,6 +14,7 @@ def test_detect_then_evaluate(command, write_clip, flight, flight_images, tmp_pa
     clip, out = write_clip(flight_images, flight.truth), tmp_path / "out"
     code, text = command("detect", "aerial", clip, "-o", out)
     assert code == 0 and "px long" in text
+    assert "Sample frames" in (out / "report.html").read_text("utf-8")
     table = pd.read_csv(out / "detections.csv")
     assert ",".join(table.columns) == "frame,time,x,y,w,h,label,score,track_id,moving,angle"
     assert table.time.isna().all() and table.score.min() >= 0.5
@@ -58,6 +59,8 @@ def test_demo(command, tmp_path):
         assert score["simulated"] and score["f1"] > least_f1
         with av.open(tmp_path / f"{name}.mp4") as video:
             assert sum(1 for _ in video.decode(video=0)) == frames
+        assert "Sample frames" in (tmp_path / name / "report.html").read_text("utf-8")
+    assert pd.read_csv(tmp_path / "junction" / "counts.csv").groupby("line")["count"].sum().min() > 10
 
 
 def test_help_loads_nothing_heavy():

@@ -100,9 +100,16 @@ def test_the_copied_command_runs_and_text_stays_text(make_run, show):
 
 def test_the_page_fits_a_phone_and_prints_without_the_tool(make_run, show):
     out = make_run(name="a" * 120)
-    count(out, ["west:100,0,100,200", "east:300,0,300,200"], interval="2s", ground_resolution=0.1)
+    count(out, ["west:100,0,100,200", "east:300,0,300,200"], interval="0.5s", ground_resolution=0.1)
     page = show(out)
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    last_interval = page.locator("#over-time tr").last
+    assert not last_interval.evaluate("row => row.checkVisibility()")
     page.emulate_media(media="print")
+    assert last_interval.evaluate("row => row.checkVisibility()")
     assert page.is_hidden("#copy") and page.locator("#overlay text").first.is_visible()
+
+
+def test_a_run_without_a_readable_frame_opens(make_run, show):
+    assert show(make_run(3, broken=range(3))).locator("#left-out tr").count() == 3

@@ -75,7 +75,7 @@ def test_a_folder_made_by_hand(tmp_path):
     rows = (f"{frame};{20 * frame};40;40;20" for frame in range(10))
     (tmp_path / "detections.csv").write_text("\n".join(["frame;x;y;w;h", *rows]))
     page = read(tmp_path)
-    assert "1 tracks of moving" in page["top"] and "no picture of the scene" in page["tracks"]
+    assert "1 track of a moving" in page["top"] and "no picture of the scene" in page["tracks"]
 
 
 def test_adaptation_is_shown_from_the_folder_alone(make_run, tmp_path):

@@ -44,7 +44,7 @@ def write_report(out: str | Path) -> Path:
     write_page(
         run.folder / results.REPORT_FILE,
         "run.html",
-        script="line_tool.js",
+        script="line_tool.js" if run.size else None,
         inputs=[Path(str(path)).name or path for path in run.record["inputs"] or [run.folder.resolve()]],
         record=run.record,
         frames=len(run.times),

@@ -12,6 +12,7 @@ from kernelsight.report.album import Picture
 
 _LONGEST_PX, _DENSITY_PX = 1920, 800
 _BLANK = (58, 68, 80)
+_LEAST_MEAN = 85  # grey levels
 _LEAST_DRIFT, _MOST_DRIFT = 0.04, 4  # in frames: under the one there is no mosaic, and it ends at the other
 _MOST_TRAILS, _MOST_POINTS = 500, 30
 
@@ -47,14 +48,20 @@ class Backdrop:
         pixels = np.full((max(round(height * scale), 1), max(round(width * scale), 1), 3), _BLANK, np.uint8)
         onto = np.array([[scale, 0, -left * scale - 0.5], [0, scale, -top * scale - 0.5], [0, 0, 1]])
         for picture, transform in reversed(placed):
-            source = picture.pixels()
+            source = _brightened(picture.pixels())
             x, y = np.divide(picture.size, source.shape[1::-1])
             warp = onto @ transform @ np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
             cv2.warpPerspective(source, warp, pixels.shape[1::-1], pixels, borderMode=cv2.BORDER_TRANSPARENT)
         return cls(pixels, (left, top, width, height))
 
 
-def spread(count: int, most: int) -> np.ndarray:
+def _brightened(pixels: np.ndarray) -> np.ndarray:
+    """Night and underexposed footage, lifted until its roads can be seen."""
+    gamma = np.log(_LEAST_MEAN / 255) / np.log(np.clip(pixels[::8, ::8].mean(), 10, _LEAST_MEAN) / 255)
+    return cv2.LUT(pixels, (255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8))
+
+
+def _spread(count: int, most: int) -> np.ndarray:
     """Up to `most` evenly spaced positions under `count`, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
@@ -62,13 +69,13 @@ def spread(count: int, most: int) -> np.ndarray:
 def trails(boxes: Detections, transforms: np.ndarray, tracks: pd.DataFrame) -> list[tuple[int | None, str]]:
     """An even sample of tracks: each one's bearing in degrees, or None if it stood, and its SVG points."""
     tracks = tracks[tracks["track_id"].isin(np.unique(boxes.tracker_id))]
-    tracks = tracks.iloc[spread(len(tracks), _MOST_TRAILS)]
+    tracks = tracks.iloc[_spread(len(tracks), _MOST_TRAILS)]
     directions = dict(zip(tracks["track_id"], tracks["direction"], strict=True))
     paths = Paths.of(boxes[np.isin(boxes.tracker_id, list(directions))], transforms)
     drawn = []
     for start, length in zip(paths.starts, paths.lengths, strict=True):
         moved = directions[paths.boxes.tracker_id[start]]
-        points = paths.centre[start + spread(length, _MOST_POINTS) if moved else [start, start]]
+        points = paths.centre[start + _spread(length, _MOST_POINTS) if moved else [start, start]]
         across, down = points[-1] - points[0]
         bearing = round(np.degrees(np.arctan2(across, -down))) if moved else None
         drawn.append((bearing, " ".join(f"{x:.0f},{y:.0f}" for x, y in points.tolist())))
