@@ -17,7 +17,7 @@ from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.montage import Montages
 from kernelsight.traffic.photos import BACKGROUND, read_photos
 from kernelsight.traffic.proposer import MOST_BOXES
-from kernelsight.traffic.samples import GENERIC, KERNEL_NAMES, KERNELS, describe, read_decisions
+from kernelsight.traffic.samples import GENERIC, GLOBAL_KERNELS, KERNEL_NAMES, describe, read_decisions
 from kernelsight.traffic.scenes import Scene, to_working_size
 from kernelsight.traffic.training import TrainingSettings, collect_samples
 
@@ -70,10 +70,10 @@ if __name__ == "__main__":
     }
     for name, (_, labels) in tests.items():
         print(f"{name}:", *(f"{(labels == label).sum()} {label}" for label in np.unique(labels)), end="\n\n")
-    methods = {KERNEL_NAMES[k]: ([KERNELS[k]], "uniform") for k in range(PAPER_KERNELS + 1)} | {
-        "Sum of the 17": (KERNELS[:PAPER_KERNELS], "uniform"),
-        "MKL on the 17": (KERNELS[:PAPER_KERNELS], "learned"),
-        "MKL on the 17 and Scan": (KERNELS[: PAPER_KERNELS + 1], "learned"),
+    methods = {KERNEL_NAMES[k]: ([GLOBAL_KERNELS[k]], "uniform") for k in range(PAPER_KERNELS + 1)} | {
+        "Sum of the 17": (GLOBAL_KERNELS[:PAPER_KERNELS], "uniform"),
+        "MKL on the 17": (GLOBAL_KERNELS[:PAPER_KERNELS], "learned"),
+        "MKL on the 17 and Scan": (GLOBAL_KERNELS[: PAPER_KERNELS + 1], "learned"),
     }
 
     def row(name):

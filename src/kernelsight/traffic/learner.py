@@ -36,9 +36,9 @@ _LOCAL_SLOPE = 3.0
 _VEHICLES_FOR_TRUST = 60
 _ODDNESS_COST = 6.0
 _NEW_TRACK_COST = 0.5
-_SCENERY_COST = 1.5
+_SCENERY_COST = 1.2
 _ENDORSED_GAIN = 0.7
-_LOCAL_SHARE = 0.8
+_LOCAL_SHARE = 0.7
 _LARGE_VEHICLES = ("bus", "truck", "lorry")
 _HISTORY_SHARE = 0.4
 # A teacher's lessons are the better ones, so few others are mixed in until it has been silent a while.

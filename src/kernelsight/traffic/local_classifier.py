@@ -8,7 +8,7 @@ from kernelsight.learning.incremental import IncrementalMKLClassifier
 from kernelsight.state import State
 from kernelsight.traffic.model import TrafficModel
 from kernelsight.traffic.photos import BACKGROUND
-from kernelsight.traffic.samples import GENERIC, KERNELS, MOTION_COLUMNS
+from kernelsight.traffic.samples import GENERIC, LOCAL_KERNELS, MOTION_COLUMNS
 from kernelsight.traffic.settings import Adaptation
 
 _UNDATED = -np.inf
@@ -31,7 +31,7 @@ class LocalClassifier:
     def start(cls, model: TrafficModel, settings: Adaptation) -> "LocalClassifier":
         rows = np.zeros((len(model.seed_rows), MOTION_COLUMNS.stop), np.uint8)
         rows[:, GENERIC] = model.seed_rows
-        mkl = IncrementalMKLClassifier(KERNELS, C=1.0, tol=2e-2)
+        mkl = IncrementalMKLClassifier(LOCAL_KERNELS, C=1.0, tol=2e-2)
         if settings.weighting == "fixed":
             mkl.set_params(weighting=mkl.fit(rows, model.seed_labels != BACKGROUND).kernel_weights_[0])
         else:

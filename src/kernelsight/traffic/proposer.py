@@ -13,7 +13,7 @@ from kernelsight.traffic import boxes as xyxy
 
 # The refiner's outputs: the log odds that a box is near a vehicle, and that it fits it; then a correction.
 NEAR, FITS, CORRECTION = 0, 1, slice(2, 6)
-MOST_BOXES = 45
+MOST_BOXES = 55
 HIDDEN = (128, 64)
 ASPECTS = np.array([0.7, 1.05, 1.7])
 

@@ -26,14 +26,18 @@ _MOTION_FULL = 60
 _SCAN_FULL = 2000
 # Any two crops share most of their PHOG and almost none of their words. At equal diagonals, MKL would
 # take the word kernels, which can memorise any labels.
-_EMPHASIS = np.array([5.0] * 8 + [1.0] * 9 + [1.0, 2.0])
-_TOTALS = np.append(Descriptors.totals, [_SCAN_FULL, 4 * GRID * GRID * _MOTION_FULL])
-KERNELS = [
-    Kernel("intersection", columns, scale=float(scale))
-    for columns, scale in zip(
-        (*Descriptors.slices, SCAN_COLUMNS, MOTION_COLUMNS), _EMPHASIS / _TOTALS, strict=True
-    )
-]
+_GLOBAL_EMPHASIS = [5.0] * 8 + [1.0] * 9 + [1.0]
+_LOCAL_EMPHASIS = [2.5] * 8 + [1.0] * 9 + [1.5, 5.0]
+_TOTALS = [*Descriptors.totals.tolist(), _SCAN_FULL, 4 * GRID * GRID * _MOTION_FULL]
+GLOBAL_KERNELS, LOCAL_KERNELS = (
+    [
+        Kernel("intersection", columns, scale=emphasis / total)
+        for columns, total, emphasis in zip(
+            (*Descriptors.slices, SCAN_COLUMNS, MOTION_COLUMNS), _TOTALS, emphases, strict=False
+        )
+    ]
+    for emphases in (_GLOBAL_EMPHASIS, _LOCAL_EMPHASIS)
+)
 
 
 def cut_crops(scene: Scene, boxes: np.ndarray) -> np.ndarray:
