@@ -1,5 +1,6 @@
 import runpy
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,9 +34,27 @@ def test_finds_the_moving_vehicles_and_the_camera_motion(flight):
         assert project(result.transform, points) == pytest.approx(project(true, points), abs=1)
 
 
-def test_fast_video_is_searched_against_frames_further_apart():
-    flight = Flight(seed=1, frames=90, size=(400, 300), vehicle_length=24, fps=30)
-    assert evaluate(AerialDetector().detect(flight.frames), flight.truth, AERIAL, flight.size).f1 > 0.8
+@pytest.mark.parametrize(("timed", "length"), [(True, None), (False, None), (False, 24)])
+def test_fast_video_is_searched_against_frames_further_apart(timed, length):
+    flight = Flight(seed=1, frames=60, size=(400, 300), vehicle_length=24, fps=30)
+    frames = [frame if timed else replace(frame, time=None) for frame in flight.frames]
+    detector = AerialDetector(vehicle_length=length)
+    assert evaluate(detector.detect(frames), flight.truth, AERIAL, flight.size).f1 > 0.8
+    assert (detector.options["key_stride"] == 1) if timed else (detector.options["key_stride"] > 3)
+
+
+def test_slow_frames_without_times_are_all_key_frames():
+    flight, detector = Flight(seed=1, frames=30, size=(400, 300), vehicle_length=24), AerialDetector()
+    detector.measure(replace(frame, time=None) for frame in flight.frames)
+    assert detector.options["key_stride"] == 1
+
+
+def test_vehicles_of_five_pixels():
+    flight = Flight(seed=2, frames=5, size=(300, 240), vehicle_length=5, fps=1.25)
+    truth = flight.truth.replace(xyxy=np.hstack([flight.truth.centre - 4, flight.truth.centre + 4]))
+    assert (
+        evaluate(AerialDetector(vehicle_length=5).detect(flight.frames), truth, AERIAL, flight.size).f1 > 0.8
+    )
 
 
 @pytest.mark.parametrize("stop", [1, 10])
@@ -96,4 +115,4 @@ def test_accuracy_on_real_footage(shared, tmp_path):
         write_run(tmp_path / folder.name, results, inputs=[folder], model={}, options={})
         pairs.append((tmp_path / folder.name / "detections.csv", folder / "truth.csv"))
     figures = runpy.run_path(str(shared / "score.py"))["score"]("aerial", pairs)
-    assert figures["f1"] >= 0.86 and figures["iou"] >= 0.6
+    assert figures["f1"] >= 0.93 and figures["iou"] >= 0.7

@@ -10,10 +10,11 @@ from kernelsight.simulation.flight import Flight
 def test_a_model_trained_on_one_flight_works_on_another(flight, flight_images, write_clip, tmp_path):
     steps = []
     settings = ConfirmerSettings(cascade_samples=100, first_samples=600, mined_samples=200)
-    clip = write_clip(flight_images, flight.truth)
+    clip = write_clip(flight_images, flight.truth.replace(moving=1))
     model = train_aerial(clip, settings=settings, progress=lambda step, done: steps.append(done))
     assert steps == sorted(steps) and len(steps) > 5
     assert model.card["validation"][-1]["f1"] > 0.8
+    assert model.card["parked"]["validation"][-1]["f1"] > 0.8
     model.save(tmp_path / "model")
     other = Flight(seed=4, frames=8, size=(480, 360), vehicle_length=24)
     found = AerialDetector(tmp_path / "model", vehicle_length=24).detect(other.frames)

@@ -41,6 +41,15 @@ def test_two_frames_are_too_few(command, write_clip, flight_images, tmp_path, op
     assert code != 0 and "too few frames" in text and "0.png" in text
 
 
+@pytest.mark.parametrize(("count", "options"), [(1, []), (5, ["--parked"])])
+def test_standing_vehicles(command, write_clip, flight_images, tmp_path, count, options):
+    out = tmp_path / "out"
+    assert command("detect", "aerial", write_clip(flight_images[:count]), "-o", out, *options)[0] == 0
+    assert json.loads((out / "run.json").read_text())["options"]["parked"] is True
+    moving = pd.read_csv(out / "detections.csv").moving
+    assert len(moving) > 5 and (moving.isna().all() if count == 1 else set(moving) == {0, 1})
+
+
 def test_bad_paths_get_a_message(command, write_clip, flight_images, tmp_path):
     out, cut = tmp_path / "out", tmp_path / "cut.safetensors"
     cut.write_bytes(BUNDLED.read_bytes()[:100_000])

@@ -45,8 +45,18 @@ def build_scene(
     step = max(4, round(0.45 * vehicle_length))
     stack = np.stack([_align(*pair, image, step) for pair in zip(neighbours, homographies, strict=True)])
     background, motion = medians(image, stack)
-    contrast = max(cv2.meanStdDev(image)[1].item(), 2.0)
-    return Scene(image, background, motion, stack[:2].copy(), np.array(lags[:2]), contrast, vehicle_length)
+    adjacent, contrast = stack[:2].copy(), _contrast(image)
+    return Scene(image, background, motion, adjacent, np.array(lags[:2]), contrast, vehicle_length)
+
+
+def still_scene(image: np.ndarray, vehicle_length: float) -> Scene:
+    """A picture with no neighbours, in which nothing is seen to move."""
+    adjacent = np.empty((0, *image.shape), np.uint8)
+    return Scene(image, image, np.zeros_like(image), adjacent, np.empty(0), _contrast(image), vehicle_length)
+
+
+def _contrast(image: np.ndarray) -> float:
+    return max(cv2.meanStdDev(image)[1].item(), 2.0)
 
 
 def _align(neighbour: np.ndarray, homography: np.ndarray, image: np.ndarray, step: int) -> np.ndarray:

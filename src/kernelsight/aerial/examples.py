@@ -17,19 +17,28 @@ from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip
 
+MIN_EXAMPLES = 10
+SMALL_PX = 9
+
 
 @dataclass(frozen=True)
 class Camera:
     """A change to the footage.
 
     `car_pixels` lowers the resolution until a car is that long; `misjudged` is the factor by which the
-    vehicle length that the detector assumes is off.
+    vehicle length that the detector assumes is off. `blur` is in pixels and `noise` in grey levels. The
+    camera takes one frame in `every`, so that vehicles go further between them. `fade` is the share
+    of their contrast with the road that moving vehicles lose.
     """
 
     gamma: float = 1.0
     mirrored: bool = False
     car_pixels: float = np.inf
     misjudged: float = 1.0
+    blur: float = 0.0
+    noise: float = 0.0
+    every: int = 1
+    fade: float = 0.0
 
 
 AS_FILMED = Camera()
@@ -39,6 +48,19 @@ CAMERAS = (
     Camera(gamma=1.6, mirrored=True, misjudged=0.87),
     Camera(gamma=0.7, car_pixels=11, misjudged=0.95),
     Camera(gamma=1.2, mirrored=True, car_pixels=6, misjudged=1.05),
+)
+# Wide-area cameras are soft and noisy, and take about a frame a second.
+WIDE_AREA_CAMERAS = (
+    Camera(1.0, False, 5.0, 1.0, blur=0.4, noise=1.5, fade=0.3),
+    Camera(0.7, True, 7.5, 1.0, blur=0.6, noise=2.0, every=2, fade=0.6),
+    Camera(1.3, False, 6.0, 0.85, blur=0.9, noise=1.5, every=2, fade=0.5),
+    Camera(0.8, True, 4.5, 1.1, blur=0.6, noise=3.0, every=2),
+    Camera(1.0, False, 5.5, 1.15, blur=1.0, noise=2.5, every=3),
+    Camera(1.5, True, 5.0, 0.9, blur=0.7, noise=2.0, every=3, fade=0.6),
+    Camera(0.6, False, 4.2, 1.2, blur=0.5, noise=1.0, every=3, fade=0.5),
+    Camera(1.1, True, 7.0, 0.9, blur=1.1, noise=4.0, every=3),
+    Camera(0.9, False, 5.0, 1.0, blur=0.8, noise=3.5, every=2, fade=0.3),
+    Camera(1.2, True, 5.5, 1.0, blur=0.8, noise=1.5, every=4, fade=0.3),
 )
 
 
@@ -70,6 +92,14 @@ class Example:
         return ((poses[:, :2] > margin) & (poses[:, :2] < size - margin)).all(1)
 
 
+def require(count: int, what: str, fix: str) -> None:
+    if count < MIN_EXAMPLES:
+        raise InputError(
+            f"With a part left out for validation there are {count} {what}, and training needs "
+            f"{MIN_EXAMPLES}. {fix}."
+        )
+
+
 def labelled_length(clip: Clip) -> float:
     """The length in pixels of the clip's typical vehicle."""
     lengths = []
@@ -91,7 +121,7 @@ def cut_examples(
 ) -> Iterator[Example]:
     """The `wanted` frames under each camera. The reasons for any left out are added to `problems`."""
     cameras = [camera for camera in CAMERAS if not vehicle_length <= camera.car_pixels < np.inf]
-    windows = {camera: SlidingWindow() for camera in cameras}
+    windows = {camera: SlidingWindow() for camera in (*cameras, *WIDE_AREA_CAMERAS)}
     poses: dict[int, np.ndarray] = {}
 
     def assumed_length(camera: Camera) -> float:
@@ -122,8 +152,11 @@ def cut_examples(
             continue
         if frame.index in wanted:
             poses[frame.index] = labelled_poses(image, _truth_of(clip, frame))
-        for camera, window in windows.items():
-            pixels = _film(image, camera, vehicle_length)
+        for number, (camera, window) in enumerate(windows.items()):
+            if (frame.index + number) % camera.every:
+                continue
+            random = np.random.default_rng([frame.index, number])
+            pixels = _film(_faded(image, _truth_of(clip, frame), camera.fade), camera, vehicle_length, random)
             filmed = replace(frame, load=Frame.from_array(pixels, frame.index).load)
             view = load_view(filmed, working_scale(assumed_length(camera)))
             yield from examples(camera, window.push(view), shape)
@@ -136,9 +169,27 @@ def _truth_of(clip: Clip, frame: Frame) -> Detections:
     return clip.truth[clip.truth.frame == frame.index]
 
 
-def _film(image: np.ndarray, camera: Camera, vehicle_length: float) -> np.ndarray:
+def _faded(image: np.ndarray, truth: Detections, fade: float) -> np.ndarray:
+    if not fade:
+        return image
+    image = image.copy()
+    for left, top, right, bottom in np.rint(truth.xyxy[truth.moving != 0]).astype(int).clip(0):
+        box = image[top:bottom, left:right]
+        if box.size:
+            road = np.median(np.concatenate([box[0], box[-1], box[:, 0], box[:, -1]]))
+            box[:] = np.rint(box + fade * (road - box))
+    return image
+
+
+def _film(
+    image: np.ndarray, camera: Camera, vehicle_length: float, random: np.random.Generator
+) -> np.ndarray:
     if camera.car_pixels < vehicle_length:
         scale = camera.car_pixels / vehicle_length
         image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     tones = np.rint(255 * np.linspace(0, 1, 256) ** camera.gamma).astype(np.uint8)
-    return cv2.LUT(cv2.flip(image, 1) if camera.mirrored else image, tones)
+    image = cv2.LUT(cv2.flip(image, 1) if camera.mirrored else image, tones)
+    if not camera.blur:
+        return image
+    soft = cv2.GaussianBlur(image.astype(np.float32), (0, 0), camera.blur)
+    return np.clip(np.rint(soft + random.normal(0, camera.noise, soft.shape)), 0, 255).astype(np.uint8)

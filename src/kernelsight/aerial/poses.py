@@ -10,6 +10,7 @@ PATCH_SHAPE = (32, 24)
 # The part of a patch that its vehicle fills. The rest shows the road and the shadow.
 _ROWS_PER_LENGTH = 20.0
 _COLUMNS_PER_WIDTH = 11.0
+_SIZE_LIMITS = np.array([[0.55, 0.6 * CAR_ASPECT], [4.5, 2.5 * CAR_ASPECT]])
 
 
 def car_poses(centres: np.ndarray, angles: np.ndarray, length: float) -> np.ndarray:
@@ -59,9 +60,21 @@ def corrected(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
     )
 
 
+def stepped(poses: np.ndarray, steps: np.ndarray, vehicle_length: float) -> np.ndarray:
+    """`corrected`, within the sizes that road vehicles have."""
+    poses = corrected(poses, steps)
+    poses[:, LENGTH:] = np.clip(poses[:, LENGTH:], *_SIZE_LIMITS * vehicle_length)
+    return poses
+
+
+def patch_steps(poses: np.ndarray, shrink: int) -> np.ndarray:
+    """The pixels between the rows, and between the columns, of each pose's patch."""
+    return poses[:, LENGTH:] * shrink / (_ROWS_PER_LENGTH, _COLUMNS_PER_WIDTH)
+
+
 def cut_patches(image: np.ndarray, poses: np.ndarray, shrink: int = 1) -> np.ndarray:
     """Float32 patches of `PATCH_SHAPE` divided by `shrink`, each with its vehicle upright."""
-    steps = poses[:, LENGTH:] * shrink / (_ROWS_PER_LENGTH, _COLUMNS_PER_WIDTH)
+    steps = patch_steps(poses, shrink)
     return sample_grids(image, poses, steps, PATCH_SHAPE[0] // shrink, PATCH_SHAPE[1] // shrink)
 
 

@@ -20,11 +20,17 @@ _AROUND = np.zeros_like(_BODY)
 _AROUND[:, _ASIDE:-_ASIDE] = 1
 _AROUND[3:-3, 4:-4] = 0
 _CORE = np.ones((22, 6), np.float32)
+REACH_LENGTHS = _NEAR / _STEPS[0]
 
 
 def is_moving(scene: Scene, poses: np.ndarray) -> np.ndarray:
+    return speeds(scene, poses) > _STANDING_SPEED
+
+
+def speeds(scene: Scene, poses: np.ndarray) -> np.ndarray:
+    """In car lengths per key frame interval, or `REACH_LENGTHS` for a vehicle that has gone further."""
     speed, _, fit, *_ = creep(scene, poses).T
-    return (speed > _STANDING_SPEED) | (fit < _STANDING_FIT)
+    return np.where(fit < _STANDING_FIT, REACH_LENGTHS, speed)
 
 
 def creep(scene: Scene, poses: np.ndarray) -> np.ndarray:

@@ -1,45 +1,87 @@
 """Training an aerial model on labelled clips."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from kernelsight.aerial.confirmer import Confirmer, ConfirmerSettings
-from kernelsight.aerial.evidence import patches_in_context
-from kernelsight.aerial.examples import AS_FILMED, Example, cut_examples, labelled_length
-from kernelsight.aerial.model import AerialModel
+from kernelsight.aerial.confirmer import ConfirmerSettings
+from kernelsight.aerial.examples import (
+    AS_FILMED,
+    CAMERAS,
+    SMALL_PX,
+    Example,
+    cut_examples,
+    labelled_length,
+    require,
+)
+from kernelsight.aerial.model import AerialModel, Part
+from kernelsight.aerial.moving import MovingFinder
+from kernelsight.aerial.parked import ParkedFinder
+from kernelsight.aerial.parked_training import fit_parked
 from kernelsight.aerial.poses import bounding_boxes
-from kernelsight.aerial.proposer import Proposer, half_turns
 from kernelsight.analysis.evaluation import AERIAL, evaluate
 from kernelsight.analysis.matching import NO_MATCH, match_boxes
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError, InputWarning
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.learning.calibration import fit_sigmoid
+from kernelsight.parallel import worker_threads
 from kernelsight.progress import Progress, part_of, silent
 
 FOLDS = 3
 MAX_FRAMES = 200
-MIN_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How one part of a model is fitted, on which examples, and which of them judge it when left out."""
+
+    title: str
+    fit: Callable[..., MovingFinder | ParkedFinder]
+    learns_from: Callable[[Example], bool]
+    judged_on: Callable[[Example], bool]
+    thrift: int = 1
+    standing: bool = False
+
+
+def _is_as_filmed(example: Example) -> bool:
+    return example.camera == AS_FILMED
+
+
+def _is_small(example: Example) -> bool:
+    return example.scene.vehicle_length < SMALL_PX
+
+
+_RECIPES = {
+    "moving": _Recipe("Moving", MovingFinder.fit, lambda each: each.camera in CAMERAS, _is_as_filmed),
+    "small": _Recipe("Small", partial(MovingFinder.fit, coarse=True), _is_small, _is_small, thrift=2),
+    # A few pixels show that something moves, but not what it is.
+    "parked": _Recipe(
+        "Parked", fit_parked, lambda each: each.camera.car_pixels > SMALL_PX, _is_as_filmed, standing=True
+    ),
+}
 
 
 @dataclass(frozen=True)
 class _Verdicts:
-    """What a model that never saw an example found in it."""
+    """What a finder that never saw an example found in it."""
 
     example: Example
     poses: np.ndarray
     decisions: np.ndarray
 
-    def boxes(self, model: AerialModel) -> tuple[Detections, Detections]:
+    def boxes(self, part: Part) -> tuple[Detections, Detections]:
         """Found and true boxes, less the false alarms at the edge."""
         example = self.example
         truth = Detections(bounding_boxes(example.vehicles), moving=example.moving)
-        found = Detections(bounding_boxes(self.poses), confidence=model.probability(self.decisions), moving=1)
+        found = Detections(bounding_boxes(self.poses), confidence=part.probability(self.decisions), moving=1)
         hit = match_boxes(found, truth, AERIAL.match) != NO_MATCH
         return found[hit | example.away_from_edge(self.poses)], truth
 
@@ -59,7 +101,7 @@ def train_aerial(
 ) -> AerialModel:
     """Train on labelled clips, or folders of them. The model's `card["validation"]` has its figures.
 
-    A model is first trained without each of up to three groups of clips (or halves of a single clip),
+    Each part is first trained without each of up to three groups of clips (or halves of a single clip),
     and run on that group. Those runs calibrate the score and give the figures. The result is then
     trained on everything. Frames without any box are taken to be unlabelled.
     """
@@ -67,38 +109,65 @@ def train_aerial(
     clips += find_clips(*(item for item in data if not isinstance(item, Clip)))
     if not clips:
         raise InputError("There is nothing to train on. Give at least one labelled clip.")
-    settings, random = settings or ConfirmerSettings(), np.random.default_rng(seed)
-    by_clip = _cut_all(clips, part_of(progress, "", 0, 0.05))
-    folds = _split(clips, by_clip)
-    starts = np.linspace(0.05, 1, len(folds) + 2)
-    verdicts: dict[str, list[_Verdicts]] = {}
-    for number, (name, left_out) in enumerate(folds.items()):
-        others = [example for fold in folds.values() if fold is not left_out for example in fold]
-        report = part_of(progress, f"Without {name}: ", *starts[number : number + 2])
-        model = _fit(others, settings, random, report)
-        verdicts[name] = [
-            _Verdicts(example, *model.decide(example.scene, example.candidates))
-            for example in left_out
-            if example.camera == AS_FILMED
-        ]
-    pooled = [verdict for fold in verdicts.values() for verdict in fold]
-    calibration = fit_sigmoid(
-        *map(np.concatenate, zip(*(v.labelled_decisions() for v in pooled), strict=True))
-    )
-    everything = [example for examples in by_clip for example in examples]
-    model = _fit(everything, settings, random, part_of(progress, "On everything: ", *starts[-2:]))
-    model = replace(model, calibration=calibration)
-    validation = [{"left_out": name} | _figures(fold, model) for name, fold in verdicts.items()]
-    card = {
-        "clips": [clip.name for clip in clips],
-        "frames": len(pooled),
-        "seed": seed,
-        "haar_features": len(model.confirmer.haar.rectangles()),
-        "kernels_kept": int(np.count_nonzero(model.confirmer.gmkl.kernel_weights_)),
-        "support_vectors": int(model.confirmer.gmkl.n_support_.sum()),
-        "validation": [*validation, {"left_out": "pooled"} | _figures(pooled, model)],
+    folds = _split(clips, _cut_all(clips, part_of(progress, "", 0, 0.04)))
+    for left_out in folds.values():
+        seen = filter(_is_as_filmed, _without(left_out, folds))
+        require(sum(each.moving.sum() for each in seen), "labelled moving vehicles", "Label more frames")
+    parts, cards = {}, {}
+    starts = np.linspace(0.04, 1, len(_RECIPES) + 1)
+    for number, (name, recipe) in enumerate(_RECIPES.items()):
+        report = part_of(progress, f"{recipe.title} vehicles: ", *starts[number : number + 2])
+        parts[name], cards[name] = _train_part(recipe, folds, settings or ConfirmerSettings(), seed, report)
+    frames = sum(map(_is_as_filmed, _without(None, folds)))
+    card = {"clips": [clip.name for clip in clips], "frames": frames, "seed": seed}
+    model = AerialModel(**parts, card=card | cards.pop("moving") | cards, source={})
+    return AerialModel.from_state(model.get_state())  # at the precision of its file
+
+
+def _train_part(
+    recipe: _Recipe,
+    folds: dict[str, list[Example]],
+    settings: ConfirmerSettings,
+    seed: int,
+    progress: Progress,
+) -> tuple[Part, dict[str, Any]]:
+    """Fit without each fold, and on everything. The fits run side by side, each with its own generator."""
+    counts = ("cascade_samples", "first_samples", "mined_samples")
+    settings = replace(settings, **{name: getattr(settings, name) // recipe.thrift for name in counts})
+    jobs = [None, *folds.values()]
+    done, lock = [0.0] * len(jobs), Lock()
+
+    def fit(job: int) -> tuple[MovingFinder | ParkedFinder, list[_Verdicts]]:
+        def report(step: str, share: float) -> None:
+            with lock:
+                done[job] = share
+                progress(step, sum(done) / len(done))
+
+        examples = list(filter(recipe.learns_from, _without(jobs[job], folds)))
+        finder = recipe.fit(examples, settings, np.random.default_rng([seed, job]), report)
+        judges = filter(recipe.judged_on, jobs[job] or [])
+        return finder, [_Verdicts(each, *finder.decide(each.scene)) for each in judges]
+
+    # Warning filters are shared by all threads, so the fits cannot each restore their own.
+    with warnings.catch_warnings(), worker_threads() as pool:
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        (finder, *_), (_, *verdicts) = zip(*pool.map(fit, range(len(jobs))), strict=True)
+    pooled = [verdict for fold in verdicts for verdict in fold]
+    decisions, hits = map(np.concatenate, zip(*(each.labelled_decisions() for each in pooled), strict=True))
+    part = Part(finder, fit_sigmoid(decisions, hits))
+    return part, {
+        "haar_features": len(finder.confirmer.haar.rectangles()),
+        "kernels_kept": int(np.count_nonzero(finder.confirmer.gmkl.kernel_weights_)),
+        "support_vectors": int(finder.confirmer.gmkl.n_support_.sum()),
+        "validation": [
+            {"left_out": name} | _figures(fold, part, recipe.standing)
+            for name, fold in zip([*folds, "pooled"], [*verdicts, pooled], strict=True)
+        ],
     }
-    return replace(model, card=card)
+
+
+def _without(left_out: list[Example] | None, folds: dict[str, list[Example]]) -> list[Example]:
+    return [example for fold in folds.values() if fold is not left_out for example in fold]
 
 
 def _cut_all(clips: Sequence[Clip], progress: Progress) -> list[list[Example]]:
@@ -111,7 +180,7 @@ def _cut_all(clips: Sequence[Clip], progress: Progress) -> list[list[Example]]:
         by_clip.append(
             list(cut_examples(clip, labelled_length(clip), set(frames[::step].tolist()), problems))
         )
-        if not by_clip[-1]:
+        if not any(map(_is_as_filmed, by_clip[-1])):
             raise InputError(f"No labelled frame of {clip.name} can be used. {' '.join(problems[:1])}")
         for problem in problems:
             warnings.warn(problem, InputWarning, stacklevel=3)
@@ -134,53 +203,9 @@ def _split(clips: Sequence[Clip], by_clip: list[list[Example]]) -> dict[str, lis
     return folds
 
 
-def _fit(
-    examples: Sequence[Example], settings: ConfirmerSettings, random: np.random.Generator, progress: Progress
-) -> AerialModel:
-    moving = sum(example.moving.sum() for example in examples if example.camera == AS_FILMED)
-    _require(moving, "labelled moving vehicles", "Label more frames")
-    progress("learning to centre candidates", 0)
-    proposer = Proposer.fit(examples, random)
-    progress("cutting candidates", 0.3)
-    patches, context, is_vehicle = _label_proposals(proposer, examples, random)
-    _require(is_vehicle.sum(), "candidates on labelled vehicles", "Check that the boxes fit the frames")
-    _require((~is_vehicle).sum(), "candidates off the vehicles", "Add clips with more varied ground")
-    confirmer = Confirmer.fit(patches, context, is_vehicle, settings, random, part_of(progress, "", 0.4, 1))
-    return AerialModel(proposer, confirmer)
-
-
-def _require(count: int, what: str, fix: str) -> None:
-    if count < MIN_EXAMPLES:
-        raise InputError(
-            f"With a part left out for validation there are {count} {what}, and training needs "
-            f"{MIN_EXAMPLES}. {fix}."
-        )
-
-
-def _label_proposals(
-    proposer: Proposer, examples: Sequence[Example], random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The confirmer learns from the very poses that the stages before it make."""
-    patches, contexts, labels = [], [], []
-    for example in examples:
-        # The gate knows these scenes, so it would pass fewer false alarms than it will on new ones.
-        poses = proposer.propose(
-            example.scene, example.candidates, waived=random.random(len(example.candidates)) < 0.03
-        )
-        vehicle, distance = example.nearest(poses)
-        positive = (distance < 0.5) & example.is_aligned(poses, vehicle, 30)
-        positive[positive] = example.moving[vehicle[positive]]
-        used = positive | ((distance > 1.0) & example.away_from_edge(poses))
-        if used.any():
-            patch, context = patches_in_context(example.scene, half_turns(poses[used], random))
-            patches.append(patch)
-            contexts.append(context)
-            labels.append(positive[used])
-    return np.concatenate(patches), np.vstack(contexts), np.concatenate(labels)
-
-
-def _figures(verdicts: Sequence[_Verdicts], model: AerialModel) -> dict[str, Any]:
-    found, truth = zip(*(verdict.boxes(model) for verdict in verdicts), strict=True)
-    if not any(boxes.moving.any() for boxes in truth):
+def _figures(verdicts: Sequence[_Verdicts], part: Part, standing: bool) -> dict[str, Any]:
+    if not any(standing or verdict.example.moving.any() for verdict in verdicts):
         return {"truths": 0}
-    return evaluate(found, truth, replace(AERIAL, edge_margin=0)).figures()
+    found, truth = zip(*(verdict.boxes(part) for verdict in verdicts), strict=True)
+    figures = evaluate(found, truth, replace(AERIAL, edge_margin=0, standing=standing)).figures()
+    return {name: value for name, value in figures.items() if name != "moving_right"}

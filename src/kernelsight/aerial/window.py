@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 import cv2
 import numpy as np
 
-from kernelsight.aerial.background import Scene, build_scene
+from kernelsight.aerial.background import Scene, build_scene, still_scene
 from kernelsight.errors import InputError
 from kernelsight.features.median import MIN_NEIGHBOURS
 from kernelsight.features.registration import register
@@ -48,9 +48,8 @@ class View:
         width, height = self.size
         if min(width, height) * scale < MIN_SIDE_PX:
             fix = "Give larger frames, or check --vehicle-length."
-            return replace(
-                self, problem=f"{self.name} is only {width}x{height} px, too small to search. {fix}"
-            )
+            problem = f"{self.name} is only {width}x{height} px, too small to search. {fix}"
+            return replace(self, image=None, problem=problem)
         size = (round(width * scale), round(height * scale))
         return self.with_image(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA))
 
@@ -73,15 +72,24 @@ class Neighbourhood:
 
     def scene(self, vehicle_length: float) -> Scene:
         view = self.view
-        assert view.image is not None and view.placement is not None
+        assert view.image is not None
+        length = vehicle_length / view.to_source[0, 0]
+        if view.placement is None:
+            return still_scene(view.image, length)
         onto_view = np.linalg.inv(view.placement)
         return build_scene(
             view.image,
             [other.image for other in self.neighbours if other.image is not None],
             [onto_view @ other.placement for other in self.neighbours],
             [other.clock - view.clock for other in self.neighbours],
-            vehicle_length / view.to_source[0, 0],
+            length,
         )
+
+    def or_still(self) -> "Neighbourhood":
+        """A view whose only problem is its lack of neighbours, as a picture on its own."""
+        if self.view.problem and self.view.image is not None:
+            return Neighbourhood(replace(self.view, problem=None, placement=None))
+        return self
 
 
 def working_scale(vehicle_length: float) -> float:
@@ -98,9 +106,15 @@ def load_view(frame: Frame, scale: float) -> View:
     return replace(view, size=(image.shape[1], image.shape[0]), image=image).scaled(scale)
 
 
-def is_next_key(time: float | None, key_time: float | None) -> bool:
-    """Vehicles barely move between frames of fast video, so only some frames enter a background."""
-    return time is None or key_time is None or abs(time - key_time) >= KEY_SECONDS
+def key_intervals(frame: Frame | View, key: Frame | View, stride: int) -> float:
+    """How far a frame is from a key frame, where 1 makes it the next one.
+
+    Vehicles barely move between frames of fast video, so only some frames enter a background: one every
+    `KEY_SECONDS` or, where there are no times, one in `stride`.
+    """
+    if frame.time is None or key.time is None:
+        return min(max(frame.index - key.index, 1) / stride, 1)
+    return min(abs(frame.time - key.time) / KEY_SECONDS, 1)
 
 
 class SlidingWindow:
@@ -110,7 +124,8 @@ class SlidingWindow:
     with the key frame, the stray was a bad frame; if it registers with the stray, a new shot has begun.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stride: int = 1) -> None:
+        self._stride = stride
         self._keys: list[View] = []
         self._waiting: list[View] = []
         self._strays: list[View] = []
@@ -124,21 +139,25 @@ class SlidingWindow:
             self._begin_shot(view)
             return self._release()
         ended = []
-        placed = _place(view, self._keys[-1])
+        placed = _place(view, self._keys[-1], self._stride)
         if placed is None and self._strays:
             stray, *unreadable = self._strays
-            placed = _place(view, replace(stray, placement=np.eye(3)))
+            placed = _place(view, replace(stray, placement=np.eye(3)), self._stride)
             if placed is not None:
                 self._strays = []
                 ended = self._end_shot(cut=_mismatch(stray, self._keys[-1]))
                 self._begin_shot(stray)
                 self._waiting += unreadable
         self._give_up_on_stray()
-        if placed is None:
+        if placed is None and len(self._keys) <= MIN_NEIGHBOURS and len(self._waiting) > 4 * REACH:
+            # Unrelated pictures would all wait behind the first.
+            ended = self._end_shot(cut=_mismatch(view, self._keys[-1]))
+            self._begin_shot(view)
+        elif placed is None:
             self._strays = [view]
         else:
             self._waiting.append(placed)
-            if is_next_key(placed.time, self._keys[-1].time):
+            if key_intervals(placed, self._keys[-1], self._stride) == 1:
                 self._keys.append(placed)
         return ended + self._release()
 
@@ -149,12 +168,13 @@ class SlidingWindow:
     def get_state(self) -> State:
         groups = {"keys": self._keys, "waiting": self._waiting, "strays": self._strays}
         return {name: [asdict(view) for view in views] for name, views in groups.items()} | {
-            "anchored": self._anchored
+            "anchored": self._anchored,
+            "stride": self._stride,
         }
 
     @classmethod
     def from_state(cls, state: State) -> "SlidingWindow":
-        window = cls()
+        window = cls(state["stride"])
         window._keys, window._waiting, window._strays = (
             [View(**view | {"size": view["size"] and tuple(view["size"])}) for view in state[name]]
             for name in ("keys", "waiting", "strays")
@@ -205,13 +225,13 @@ class SlidingWindow:
         return Neighbourhood(view, tuple(others[: 2 * REACH]), transform if self._anchored else None)
 
 
-def _place(view: View, key: View) -> View | None:
+def _place(view: View, key: View, stride: int) -> View | None:
     assert view.image is not None and key.image is not None
     homography = register(view.image, key.image) if view.size == key.size else None
     if homography is None:
         return None
     placement = key.placement @ homography
-    ticks = 1.0 if view.time is None or key.time is None else min(abs(view.time - key.time) / KEY_SECONDS, 1)
+    ticks = key_intervals(view, key, stride)
     return replace(view, placement=placement / np.cbrt(np.linalg.det(placement)), clock=key.clock + ticks)
 
 

@@ -48,10 +48,13 @@ def aerial(
         float | None,
         typer.Option(metavar="PX", help="A car's length in pixels. By default worked out from the footage."),
     ] = None,
+    parked: Annotated[
+        bool, typer.Option("--parked", help="Also find standing vehicles, and search unrelated stills alone.")
+    ] = False,
     video: Video = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find the moving vehicles in footage from an aircraft or a drone."""
+    """Find the moving vehicles, or all, in footage or stills from an aircraft or a drone."""
     from kernelsight.io.frames import read_frames
 
     frames = read_frames(*inputs, fps=fps)
@@ -60,7 +63,7 @@ def aerial(
     from kernelsight.aerial.detector import AerialDetector
 
     started = time.perf_counter()
-    detector = AerialDetector(model, vehicle_length)
+    detector = AerialDetector(model, vehicle_length, parked)
     detector.options["fps"] = fps
     run = {"scene": "aerial", "model": detector.source, "options": detector.options}
     summary = _write(out, detector, frames, min_score=min_score, overwrite=overwrite, **run)

@@ -1,0 +1,151 @@
+"""Working out from the first frames how long a car is in pixels, and how far apart key frames should be."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+
+from kernelsight.aerial.model import AerialModel, Part
+from kernelsight.aerial.poses import LENGTH
+from kernelsight.aerial.speed import REACH_LENGTHS, speeds
+from kernelsight.aerial.window import (
+    REACH,
+    Neighbourhood,
+    SlidingWindow,
+    key_intervals,
+    load_view,
+    working_scale,
+)
+from kernelsight.errors import InputError
+from kernelsight.frame import Frame
+
+TRIAL_LENGTHS = 5 * 1.5 ** np.arange(9)
+STILL_TRIAL_LENGTHS = 14 * 1.3 ** np.arange(9)
+MAX_WINDOWS = 8
+
+_REGISTRATION_SIDE_PX = 500
+_CANDIDATES_A_TRIAL = 150
+_SURE = 0.8
+_FEWEST, _ENOUGH = 4, 12
+
+# Frames without times. Speeds are in car lengths per key frame.
+_FEWEST_TO_SPACE, _FRAMES_TO_SPACE = 30, 90
+_TRIAL_STRIDES = (1, 8)
+_TOO_SLOW, _GOOD_SPEED = 0.6 * REACH_LENGTHS, 0.6
+
+
+def survey(
+    frames: Iterable[Frame], model: AerialModel, pool: Executor, length: float | None, parked: bool
+) -> tuple[float, int]:
+    """The vehicle length, unless given, and the stride of the key frames among frames without times.
+
+    Raises `InputError` if the first `MAX_WINDOWS` windows show too few vehicles to tell the length.
+    """
+    frames = iter(frames)
+    head = list(islice(frames, 1))
+    if not head and length is None:
+        raise InputError("There are no frames. Give a video or some frames.")
+    untimed = bool(head) and head[0].time is None
+    head += islice(frames, _FRAMES_TO_SPACE - 1 if untimed else 0)
+    problems: list[str] = []
+    stride, measured = 1, length
+    if len(head) >= _FEWEST_TO_SPACE:
+        stride, measured = _space(head, model.moving, pool, length)
+    if measured is None:
+        probes = _probes(_key_frames(chain(head, frames), stride), pool, problems)
+        measured, _ = _sight(probes, model.moving, pool, TRIAL_LENGTHS)
+    if measured is None and parked:
+        stills = (Neighbourhood(load_view(frame, 1.0)) for frame in head[:MAX_WINDOWS])
+        measured, _ = _sight(stills, model.parked, pool, STILL_TRIAL_LENGTHS)
+        problems = [view.problem for view in [load_view(head[0], 1.0)] if view.problem]
+    if measured is None:
+        raise InputError(
+            problems[0]
+            if problems
+            else f"The first frames show too few {'' if parked else 'moving '}vehicles to tell their size. "
+            "Give the length of a car in pixels with --vehicle-length."
+        )
+    return measured, stride
+
+
+def _space(
+    frames: Sequence[Frame], part: Part, pool: Executor, given: float | None
+) -> tuple[int, float | None]:
+    """A stride over which the faster vehicles clear most of their length, and the length if it is sure."""
+    for stride in _TRIAL_STRIDES:
+        probes = _probes(iter(frames[::stride][: 2 * (2 * REACH + 1)]), pool, [])
+        length, seen = _sight(probes, part, pool, [given] if given else TRIAL_LENGTHS)
+        if length is not None:
+            speed = np.percentile(seen, 80)
+            if speed > _TOO_SLOW:
+                return stride, given or length
+            return int(min(stride * _GOOD_SPEED / max(speed, 0.03), len(frames) / 5)), given
+    return 1, given
+
+
+def _sight(
+    probes: Iterable[Neighbourhood], part: Part, pool: Executor, lengths: Iterable[float]
+) -> tuple[float | None, np.ndarray]:
+    """Search at each of several lengths. Gives the best search's vehicle length and its vehicles' speeds."""
+    trials = {length: np.empty((2, 0)) for length in lengths}
+    best = np.empty((2, 0))
+    for probe in probes:
+        for length, more in zip(trials, pool.map(partial(_measure, probe, part), trials), strict=True):
+            trials[length] = np.hstack([trials[length], more])
+        # By total length, since at too small a trial one car may pass for two.
+        best = max(trials.values(), key=lambda found: found[0].sum())
+        if len(best[0]) >= _ENOUGH:
+            break
+        if len(best[0]) >= _FEWEST:
+            trials = {each: found for each, found in trials.items() if found[0].sum() > best[0].sum() / 3}
+    if len(best[0]) < _FEWEST:
+        return None, best[1]
+    # Measured lengths lean towards the trial, so measure again from the answer.
+    again = _measure(probe, part, float(np.median(best[0])))[0]
+    return round(float(np.median(again if len(again) >= _FEWEST else best[0])), 1), best[1]
+
+
+def _probes(keys: Iterator[Frame], pool: Executor, problems: list[str]) -> Iterator[Neighbourhood]:
+    """Three frames from each window, at full size, registered once, with half of their neighbours.
+
+    If no frame at all can be used, the reasons are left in `problems`.
+    """
+    used = False
+    for _ in range(MAX_WINDOWS):
+        views = list(pool.map(partial(load_view, scale=1.0), islice(keys, 2 * REACH + 1)))
+        window, finished = SlidingWindow(), []
+        for view in views:
+            pixels = np.prod(view.size or 1)
+            finished += window.push(view.scaled(min(1.0, _REGISTRATION_SIDE_PX / np.sqrt(pixels))))
+        finished += window.finish()
+        whole = {view.index: view for view in views}
+        usable = [each for each in finished if not each.view.problem]
+        used |= bool(usable)
+        problems[:] = [] if used else [*problems, *(each.view.problem or "" for each in finished)]
+        for each in usable[len(usable) // 2 :: 4] + usable[:1]:
+            parts = (each.view, *each.neighbours[:2], *each.neighbours[2:][-2:])
+            view, *others = (part.with_image(whole[part.index].image) for part in parts)
+            yield replace(each, view=view, neighbours=tuple(others))
+
+
+def _key_frames(frames: Iterable[Frame], stride: int) -> Iterator[Frame]:
+    key = None
+    for frame in frames:
+        if key is None or key_intervals(frame, key, stride) == 1:
+            key = frame
+            yield frame
+
+
+def _measure(probe: Neighbourhood, part: Part, length: float) -> np.ndarray:
+    """The lengths and the speeds of the sure vehicles in a search that assumes `length`."""
+    view, *others = (each.scaled(working_scale(length)) for each in (probe.view, *probe.neighbours))
+    if view.problem:
+        return np.empty((2, 0))
+    scene = Neighbourhood(view, tuple(others)).scene(length)
+    poses, scores = part.search(scene, _CANDIDATES_A_TRIAL)
+    poses = poses[scores > _SURE]
+    seen = speeds(scene, poses) if others else np.zeros(len(poses))
+    return np.array([poses[:, LENGTH] * view.to_source[0, 0], seen])
