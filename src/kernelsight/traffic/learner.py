@@ -80,8 +80,7 @@ class Learner:
         scene = Scene(image)
         behind = self.background.behind(scene.grey)
         if self.background.median is None:
-            self.layout = Layout()
-            self.linker.reset()
+            self._begin_view()
         scene = scene.against(behind) if self.settings.motion else scene
         if not self.background.is_strange:
             self.layout.watch(scene.pyramid.change(), self.time)
@@ -176,6 +175,14 @@ class Learner:
         vars(learner).update({name: deepcopy(state[name]) for name in _VALUES})
         learner.scan.set_state(state["scan"])
         return learner
+
+    def _begin_view(self) -> None:
+        """Self-taught lessons of another view or light mislead more than they help. A teacher's are kept."""
+        self.layout = Layout()
+        self.linker.reset()
+        if self.local.scene_vehicles and not self.has_teacher:
+            self.scan = LocalScan(self.model.proposer)
+            self.local, self.pending = LocalClassifier.start(self.model, self.settings), []
 
     def _classify(self, scene: Scene, boxes: np.ndarray, told: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log odds and classes. For the first boxes, a teacher's scores stand in for the global ones."""
