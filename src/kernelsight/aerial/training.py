@@ -26,10 +26,11 @@ from kernelsight.aerial.moving import MovingFinder
 from kernelsight.aerial.parked import ParkedFinder
 from kernelsight.aerial.parked_training import fit_parked
 from kernelsight.aerial.poses import bounding_boxes
-from kernelsight.analysis.evaluation import AERIAL, evaluate
+from kernelsight.analysis.evaluation import AERIAL, Review, Trial, evaluate
 from kernelsight.analysis.matching import NO_MATCH, match_boxes
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError, InputWarning
+from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.learning.calibration import fit_sigmoid
 from kernelsight.parallel import worker_threads
@@ -85,6 +86,11 @@ class _Verdicts:
         hit = match_boxes(found, truth, AERIAL.match) != NO_MATCH
         return found[hit | example.away_from_edge(self.poses)], truth
 
+    def trial(self, part: Part) -> Trial:
+        example = self.example
+        found, truth = (boxes.replace(frame=example.index) for boxes in self.boxes(part))
+        return Trial(example.clip, found, truth, [Frame.from_array(example.scene.image, example.index)])
+
     def labelled_decisions(self) -> tuple[np.ndarray, np.ndarray]:
         example = self.example
         found = Detections(bounding_boxes(self.poses), confidence=self.decisions)
@@ -98,12 +104,14 @@ def train_aerial(
     seed: int = 0,
     settings: ConfirmerSettings | None = None,
     progress: Progress = silent,
+    review: Callable[[Review], None] | None = None,
 ) -> AerialModel:
     """Train on labelled clips, or folders of them. The model's `card["validation"]` has its figures.
 
     Each part is first trained without each of up to three groups of clips (or halves of a single clip),
     and run on that group. Those runs calibrate the score and give the figures. The result is then
-    trained on everything. Frames without any box are taken to be unlabelled.
+    trained on everything. Frames without any box are taken to be unlabelled. `review` is given the
+    left-out runs of the part for moving vehicles.
     """
     clips = [item for item in data if isinstance(item, Clip)]
     clips += find_clips(*(item for item in data if not isinstance(item, Clip)))
@@ -117,7 +125,12 @@ def train_aerial(
     starts = np.linspace(0.04, 1, len(_RECIPES) + 1)
     for number, (name, recipe) in enumerate(_RECIPES.items()):
         report = part_of(progress, f"{recipe.title} vehicles: ", *starts[number : number + 2])
-        parts[name], cards[name] = _train_part(recipe, folds, settings or ConfirmerSettings(), seed, report)
+        fitted = _train_part(recipe, folds, settings or ConfirmerSettings(), seed, report)
+        parts[name], cards[name], verdicts = fitted
+        if review and name == "moving":
+            trials = [verdict.trial(parts[name]) for verdict in verdicts]
+            note = "These are moving vehicles. Pictures and positions are at the detector's working scale."
+            review(Review(trials, replace(AERIAL, edge_margin=0), [note]))
     frames = sum(map(_is_as_filmed, _without(None, folds)))
     card = {"clips": [clip.name for clip in clips], "frames": frames, "seed": seed}
     model = AerialModel(**parts, card=card | cards.pop("moving") | cards, source={})
@@ -130,7 +143,7 @@ def _train_part(
     settings: ConfirmerSettings,
     seed: int,
     progress: Progress,
-) -> tuple[Part, dict[str, Any]]:
+) -> tuple[Part, dict[str, Any], list[_Verdicts]]:
     """Fit without each fold, and on everything. The fits run side by side, each with its own generator."""
     counts = ("cascade_samples", "first_samples", "mined_samples")
     settings = replace(settings, **{name: getattr(settings, name) // recipe.thrift for name in counts})
@@ -155,7 +168,7 @@ def _train_part(
     pooled = [verdict for fold in verdicts for verdict in fold]
     decisions, hits = map(np.concatenate, zip(*(each.labelled_decisions() for each in pooled), strict=True))
     part = Part(finder, fit_sigmoid(decisions, hits))
-    return part, {
+    card = {
         "haar_features": len(finder.confirmer.haar.rectangles()),
         "kernels_kept": int(np.count_nonzero(finder.confirmer.gmkl.kernel_weights_)),
         "support_vectors": int(finder.confirmer.gmkl.n_support_.sum()),
@@ -164,6 +177,7 @@ def _train_part(
             for name, fold in zip([*folds, "pooled"], [*verdicts, pooled], strict=True)
         ],
     }
+    return part, card, pooled
 
 
 def _without(left_out: list[Example] | None, folds: dict[str, list[Example]]) -> list[Example]:

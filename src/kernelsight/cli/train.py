@@ -39,14 +39,7 @@ def aerial(
     """Train the aerial detector on labelled clips."""
     from kernelsight.aerial.training import train_aerial
 
-    _train(
-        "aerial",
-        lambda *clips, review, **options: train_aerial(*clips, **options),
-        data,
-        out,
-        seed,
-        overwrite,
-    )
+    _train("aerial", train_aerial, data, out, seed, overwrite)
 
 
 @app.command()
@@ -83,9 +76,8 @@ def _train(
     model.save(out)
     _print_validation(model.card["validation"])
     typer.echo(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). Use it with: detect {scene} --model {out}")
-    for review in reviews:
-        write_review(page, review, f"Validation of {out.name}")
-        typer.echo(f"Its curves and worst errors: {page}")
+    write_review(page, reviews[0], f"Validation of {out.name}")
+    typer.echo(f"Its curves and worst errors: {page}")
 
 
 def _print_validation(rows: list[dict[str, Any]]) -> None:
