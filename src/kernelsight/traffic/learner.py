@@ -54,7 +54,16 @@ _PARTS = {
     "journal": Journal,
     "local": LocalClassifier,
 }
-_VALUES = ("class_names", "frames", "time", "next_lesson", "last_taught", "pending", "endorsed")
+_VALUES = (
+    "class_names",
+    "taught_names",
+    "frames",
+    "time",
+    "next_lesson",
+    "last_taught",
+    "pending",
+    "endorsed",
+)
 
 
 class Learner:
@@ -66,6 +75,7 @@ class Learner:
         self.scan, self.local = LocalScan(model.proposer), LocalClassifier.start(model, settings)
         self.journal = Journal()
         self.class_names = model.class_names
+        self.taught_names: list[str] = []
         self.frames, self.time, self.last_taught = 0, 0.0, 0
         self.next_lesson = 0.0
         self.pending: list[State] = []
@@ -97,7 +107,8 @@ class Learner:
         boxes, scores, labels = boxes[kept], scores[kept], labels[kept]
         opinion = partial(self._second_opinion, scene)
         trusted, doubted = weigh_advice(boxes, scores, opinion, self.layout)
-        self.class_names = list(dict.fromkeys([*self.class_names, *labels[trusted].tolist()]))
+        self.taught_names = list(dict.fromkeys([*self.taught_names, *labels[trusted].tolist()]))
+        self.class_names = list(dict.fromkeys([*self.class_names, *self.taught_names]))
         class_id = np.array([self.class_names.index(name) for name in labels[trusted]], int)
         return Advice(boxes[trusted], scores[trusted], class_id, boxes[doubted])
 
@@ -200,6 +211,8 @@ class Learner:
         by_class[:, large] += (1 - 0.7 * class_share) * np.clip(
             3 * self.layout.relative_size(boxes)[:, None] - 1, -1, 0.5
         )
+        if self.taught_names:
+            by_class[:, ~np.isin(self.class_names, self.taught_names)] = -np.inf
         class_id = by_class.argmax(1)
         return (1 - share) * global_odds + share * _LOCAL_SLOPE * margins, class_id
 
