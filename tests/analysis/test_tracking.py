@@ -126,3 +126,12 @@ def test_lorries_that_enter_at_the_edge_keep_their_ids():
     large = truth.size.min(axis=1) > 150
     pairs = set(zip(truth.tracker_id[large], found.tracker_id[large], strict=True))
     assert len(pairs) == len(set(truth.tracker_id[large])) > 0
+
+
+def test_frames_may_name_their_classes_differently():
+    tracker, results = Tracker(), []
+    for index in range(12):
+        names = ["car"] if index < 2 else ["van", "car"]
+        boxes = Detections([index, 0, index + 30, 20], frame=index, class_names=names)
+        results += tracker.push(FrameResult(index, index / 5, boxes))
+    assert [result.detections.label.tolist() for result in results + tracker.finish()] == [["van"]] * 12

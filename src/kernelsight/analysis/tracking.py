@@ -28,6 +28,7 @@ class Tracker:
         self._waiting: list[FrameResult] = []
         self._settled: dict[int, tuple[int, int]] = {}  # the linker's track -> id and class
         self._previous: list[list[float]] = []  # the last released frame's tracks, with x, y and size
+        self._class_names: list[str] = []
         self._last_id = 0
         self._registered = False
 
@@ -38,6 +39,10 @@ class Tracker:
             released = self.finish()
             self._registered = not self._registered
         self._linker.link(result.detections, result.time, result.transform)
+        if len(result.detections):
+            # Frames may differ in their classes, as when a teacher brings new ones.
+            boxes = Detections.concatenate([Detections(class_names=self._class_names), result.detections])
+            result, self._class_names = replace(result, detections=boxes), list(boxes.class_names)
         self._waiting.append(result)
         if len(self._waiting) == WINDOW:
             released.append(self._release())
@@ -56,6 +61,7 @@ class Tracker:
             "waiting": [vars(each) | {"detections": each.detections.columns()} for each in self._waiting],
             "settled": [[track, *settled] for track, settled in self._settled.items()],
             "previous": self._previous,
+            "class_names": list(self._class_names),
             "last_id": self._last_id,
             "registered": self._registered,
         }
@@ -70,11 +76,13 @@ class Tracker:
         tracker._settled = {track: (number, class_id) for track, number, class_id in state["settled"]}
         tracker._last_id, tracker._registered = state["last_id"], state["registered"]
         tracker._previous = state["previous"]
+        tracker._class_names = list(state["class_names"])
         return tracker
 
     def _release(self) -> FrameResult:
         tracks, pace = self._linker.revised(len(self._waiting) - 1)
-        boxes = self._waiting[0].detections.replace()
+        boxes = self._waiting[0].detections
+        boxes = boxes.replace(class_names=self._class_names or boxes.class_names)
         boxes.tracker_id[:] = UNKNOWN
         rows = np.flatnonzero((tracks != UNKNOWN) | (boxes.confidence >= WORKING_POINT))
         places = ground_boxes(boxes, self._waiting[0].transform)[:, : SIZE + 1]
