@@ -80,6 +80,9 @@ class TrafficDetector(Detector):
         elif adapt is not True:
             self.learner.settings = adapt
         self._teacher = None if teacher is None else open_teacher(teacher)
+        if self.learner and isinstance(self._teacher, Detections):
+            # At once, since a track that starts before the first lesson keeps its class.
+            self.learner.adopt_classes(vehicles_among(self._teacher).label.tolist())
         named = str(teacher) if isinstance(teacher, str | Path) else teacher is not None or None
         self.options = {"adapt": bool(adapt), "teacher": named, "min_height": min_height}
         self._tracker, self._budget = Tracker(), Budget()

@@ -42,7 +42,7 @@ _LOCAL_SHARE = 0.7
 _LARGE_VEHICLES = ("bus", "truck", "lorry")
 _HISTORY_SHARE = 0.4
 # A teacher's lessons are the better ones, so few others are mixed in until it has been silent a while.
-_SELF_TAUGHT_SHARES, _SILENT_FRAMES = (0.1, 0.6), 15
+_SELF_TAUGHT_SHARES, _SILENT_FRAMES = (0.2, 0.6), 15
 _SAMPLES_AN_UPDATE = 16
 _STANDING_SHARE = 0.25
 # Frames closer together than this repeat each other, and would be overlearned.
@@ -101,14 +101,18 @@ class Learner:
         self.background.transform, self.journal = np.eye(3), Journal()
         self.linker.reset()
 
+    def adopt_classes(self, names: list[str]) -> None:
+        """From now on, boxes get only the labels that a teacher uses."""
+        self.taught_names = list(dict.fromkeys([*self.taught_names, *names]))
+        self.class_names = list(dict.fromkeys([*self.class_names, *names]))
+
     def advice(self, scene: Scene, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Advice:
         """Weigh a teacher's boxes. Its classes become the learner's too."""
         kept, _ = xyxy.suppress(boxes, scores + 1e-6, 0.6, len(boxes))
         boxes, scores, labels = boxes[kept], scores[kept], labels[kept]
         opinion = partial(self._second_opinion, scene)
         trusted, doubted = weigh_advice(boxes, scores, opinion, self.layout)
-        self.taught_names = list(dict.fromkeys([*self.taught_names, *labels[trusted].tolist()]))
-        self.class_names = list(dict.fromkeys([*self.class_names, *self.taught_names]))
+        self.adopt_classes(labels[trusted].tolist())
         class_id = np.array([self.class_names.index(name) for name in labels[trusted]], int)
         return Advice(boxes[trusted], scores[trusted], class_id, boxes[doubted])
 

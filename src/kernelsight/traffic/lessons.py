@@ -17,7 +17,7 @@ BoxTest = Callable[[np.ndarray], np.ndarray]
 _SURE_ODDS, _CARRIED_ODDS = 1.0, -0.5
 # Where the global refiner is above these, a box may be a vehicle, and never serves as background.
 _PARKED_ODDS, _FITTING_ODDS = -1.5, -1.0
-_TEACHER_SURE, _TEACHER_DOUBT, _TEACHER_WEIGHT = 0.6, 0.3, 10
+_TEACHER_SURE, _TEACHER_DOUBT, _TEACHER_WEIGHT = 0.65, 0.3, 10
 
 
 @dataclass(frozen=True)

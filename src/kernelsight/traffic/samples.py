@@ -97,5 +97,5 @@ def read_decisions(classifier: Any, rows: np.ndarray, names: Sequence[str]) -> t
     columns = (-decisions, decisions) if decisions.ndim == 1 else decisions.T
     by_class = dict(zip(classifier.classes_.tolist(), columns, strict=True))
     return -by_class[BACKGROUND], np.column_stack(
-        [by_class.get(name, np.full(len(rows), -1.0)) for name in names]
+        [by_class.get(name, np.full(len(rows), -2.0)) for name in names]
     )
