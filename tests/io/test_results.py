@@ -102,3 +102,23 @@ def test_a_newer_run_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(read_run(tmp_path) | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         read_run(tmp_path)
+
+
+def test_a_run_in_progress_or_cut_short_is_safe_from_other_runs(tmp_path):
+    def write(results, footage, **options):
+        write_run(tmp_path, results, inputs=[footage], model={}, options={}, **options)
+
+    first = FrameResult(0, None, Detections([0, 0, 5, 5]), size=(9, 9))
+
+    def interrupted():
+        yield first
+        with pytest.raises(InputError, match="Another run"):
+            write([first], "a.mp4", overwrite=True)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(interrupted(), "a.mp4")
+    with pytest.raises(InputError, match="unfinished run of other footage"):
+        write([first], "b.mp4")
+    write([first], "a.mp4")
+    assert read_run(tmp_path)["finished"]

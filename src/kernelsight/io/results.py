@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from kernelsight import __version__
 from kernelsight.detections import UNKNOWN, WORKING_POINT, FrameResult
@@ -78,12 +79,13 @@ def write_run(
     """Write each result to the folder `out` as it is made.
 
     Nothing is touched before the first result. `options` is read again at the end, so a detector may
-    add what it worked out. Only an unfinished run is replaced without `overwrite`.
+    add what it worked out. Only an unfinished run of the same inputs is replaced without `overwrite`.
     """
     out = Path(out)
     if not 0 <= min_score <= 1:
         raise InputError(f"The minimum score is {min_score}. Give --min-score a number from 0 to 1.")
-    _check_folder(out, overwrite)
+    input_names = [str(path) for path in inputs]
+    _check_folder(out, input_names, overwrite)
     results = iter(results)
     if (first := next(results, None)) is None:
         raise InputError("There are no frames to write results for. Check the input.")
@@ -94,7 +96,7 @@ def write_run(
             "format_version": FORMAT_VERSION,
             "kernelsight_version": __version__,
             "scene": scene,
-            "inputs": [str(path) for path in inputs],
+            "inputs": input_names,
             "size": summary.size,
             "model": model,
             "options": options | {"min_score": min_score},
@@ -105,11 +107,12 @@ def write_run(
         with replacing(out / RUN_FILE) as draft:
             draft.write_text(json.dumps(record, indent=2, default=lambda value: value.tolist()) + "\n")
 
-    write_record(finished=False)
-    for name in _DERIVED_FILES:  # they would pass for this run's
-        with explaining_write_errors(out / name):
-            (out / name).unlink(missing_ok=True)
-    with ExitStack() as files:
+    with _sole_writer(out), ExitStack() as files:
+        _check_folder(out, input_names, overwrite)  # another run may have come and gone meanwhile
+        write_record(finished=False)
+        for name in _DERIVED_FILES:  # they would pass for this run's
+            with explaining_write_errors(out / name):
+                (out / name).unlink(missing_ok=True)
 
         def start(name: str, columns: Sequence[str]) -> _RowWriter:
             return files.enter_context(closing(_RowWriter(out / name, columns)))
@@ -127,7 +130,8 @@ def write_run(
                 tracks.write_table(ended)
             frames.write([_frame_row(result)])  # last, so that a frame listed here has all its boxes
             summary.add(result, len(rows))
-    write_record(finished=True)
+        files.close()
+        write_record(finished=True)
     return summary
 
 
@@ -154,7 +158,25 @@ def read_run(out: str | Path) -> dict[str, Any]:
     raise InputError(f'{path} is not the record of a run, with its "size": [width, height]. {fix}.')
 
 
-def _check_folder(out: Path, overwrite: bool) -> None:
+@contextmanager
+def _sole_writer(out: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however it ends."""
+    lock = FileLock(out / ".lock", blocking=False)
+    with explaining_write_errors(out):
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another run is writing to {out}. Wait for it, or choose another folder."
+            ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_folder(out: Path, inputs: list[str], overwrite: bool) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give -o a folder for the results.")
     names = (RUN_FILE, DETECTIONS_FILE, FRAMES_FILE, TRACKS_FILE, *_DERIVED_FILES)
@@ -162,9 +184,10 @@ def _check_folder(out: Path, overwrite: bool) -> None:
     if overwrite or not present:
         return
     try:
-        if not read_run(out)["finished"]:
+        record = read_run(out)
+        if not record["finished"] and record["inputs"] == inputs:
             return
-        held = "a finished run"
+        held = "a finished run" if record["finished"] else "an unfinished run of other footage"
     except InputError:
         held = ", ".join(present)
     raise InputError(f"{out} already holds {held}. Choose another folder, or replace it with --overwrite.")
