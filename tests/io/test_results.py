@@ -122,3 +122,15 @@ def test_a_run_in_progress_or_cut_short_is_safe_from_other_runs(tmp_path):
         write([first], "b.mp4")
     write([first], "a.mp4")
     assert read_run(tmp_path)["finished"]
+
+
+def test_overwriting_removes_exports_but_not_footage_or_a_stranger(tmp_path):
+    tracks, video = tmp_path / "mot.txt", tmp_path / "annotated.mp4"
+    tracks.touch()
+    video.touch()
+    write(tmp_path, [result()], overwrite=True)
+    assert tracks.exists() and video.exists()
+    write(tmp_path, [result()], overwrite=True, inputs=[video])
+    assert not tracks.exists() and video.exists()
+    write(tmp_path, [result()], overwrite=True)
+    assert not video.exists()

@@ -28,6 +28,7 @@ TRACKS_FILE, WITHHELD_FILE = "tracks.csv", "below_min_score.csv"
 COUNTS_FILE, FLOWS_FILE, COUNTING_FILE = "counts.csv", "flows.csv", "counting.json"
 CROSSINGS_FILE = "crossings.csv"
 REPORT_FILE, PICTURES_FILE = "report.html", "pictures.zip"
+MOT_FILE, VIDEO_FILE = "mot.txt", "annotated.mp4"
 _DERIVED_FILES = (
     *(WITHHELD_FILE, COUNTS_FILE, FLOWS_FILE, CROSSINGS_FILE, COUNTING_FILE),
     *(REPORT_FILE, PICTURES_FILE),
@@ -109,8 +110,12 @@ def write_run(
 
     with _sole_writer(out), ExitStack() as files:
         _check_folder(out, input_names, overwrite)  # another run may have come and gone meanwhile
+        stale = list(_DERIVED_FILES)
+        if overwrite and (out / RUN_FILE).exists():  # without a run, files of these names are the user's
+            footage = {Path(path).resolve() for path in inputs}
+            stale += [name for name in (MOT_FILE, VIDEO_FILE) if (out / name).resolve() not in footage]
         write_record(finished=False)
-        for name in _DERIVED_FILES:  # they would pass for this run's
+        for name in stale:  # they would pass for this run's
             with explaining_write_errors(out / name):
                 (out / name).unlink(missing_ok=True)
 

@@ -20,7 +20,7 @@ from kernelsight.io.video import Video
 from kernelsight.progress import Progress, silent
 from kernelsight.report.video import write_annotated_video
 
-DEFAULT_NAMES = {"mot": "mot.txt", "coco": "coco", "yolo": "yolo", "video": "annotated.mp4"}
+DEFAULT_NAMES = {"mot": results.MOT_FILE, "coco": "coco", "yolo": "yolo", "video": results.VIDEO_FILE}
 
 _DATASET_WRITERS = {"coco": exports.write_coco, "yolo": exports.write_yolo}
 _UNTIMED_FPS = 5
