@@ -61,6 +61,7 @@ def test_bad_input_gets_a_message_and_leaves_nothing(command, detect, write_clip
     taken.write_text("mine")
     assert "kind 'aerial'" in detect(clip, "--model", AERIAL_MODEL)[1]
     assert "already exists" in detect(clip, "--save-model", taken)[1]
+    assert "will hold the results" in detect(clip, "--save-model", tmp_path / "out")[1]
     code, text = command("train", "traffic", tmp_path, "-o", tmp_path / "out")
     assert code == 2 and "`background` folder" in text
     assert taken.read_text() == "mine" and not (tmp_path / "out").exists()
@@ -72,3 +73,10 @@ def test_no_adapt_never_replaces_what_was_learned(detect, write_clip, images, tm
     learned = saved.read_bytes()
     code, text = detect(clip, "--no-adapt", "--model", saved, "--save-model", saved, "--overwrite")
     assert code == 2 and "--no-adapt" in text and saved.read_bytes() == learned
+
+
+def test_footage_without_a_readable_frame_is_an_error_and_saves_no_model(detect, tmp_path):
+    (tmp_path / "cut.png").write_text("no picture")
+    code, text = detect(tmp_path / "cut.png", "--save-model", tmp_path / "camera.safetensors")
+    assert code == 2 and "No frame could be searched" in text and "cut.png" in text
+    assert not (tmp_path / "camera.safetensors").exists()

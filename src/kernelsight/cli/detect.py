@@ -110,6 +110,8 @@ def traffic(
         raise InputError("With --no-adapt nothing is learned. Leave out --save-model or --no-adapt.")
     if save_model:
         check_target(save_model, overwrite)
+        if out.resolve().is_relative_to(save_model.resolve()):
+            raise InputError(f"{save_model} will hold the results. Give --save-model a file's name.")
 
     from kernelsight.traffic.detector import TrafficDetector
 
@@ -127,9 +129,9 @@ def traffic(
 def _check_video(out: Path, wanted: bool, overwrite: bool) -> None:
     if wanted:
         from kernelsight.io.atomic import check_target
-        from kernelsight.report.export import DEFAULT_NAMES
+        from kernelsight.io.results import VIDEO_FILE
 
-        check_target(out / DEFAULT_NAMES["video"], overwrite)
+        check_target(out / VIDEO_FILE, overwrite)
 
 
 def _followed(
@@ -152,7 +154,10 @@ def _write(out: Path, detector: "Detector", frames: "Recording", **run: Any) -> 
 
     with showing_progress() as progress:
         results = _followed(run_keeping_pictures(detector, frames, out), frames.frame_count, progress)
-        return write_run(out, results, inputs=[Path(path).absolute() for path in frames.inputs], **run)
+        summary = write_run(out, results, inputs=[Path(path).absolute() for path in frames.inputs], **run)
+    if summary.left_out == summary.frames:
+        raise InputError(f"No frame could be searched. {summary.problems[0]}")
+    return summary
 
 
 def _conclude(summary: "RunSummary", out: Path, seconds: float, video: bool) -> None:
