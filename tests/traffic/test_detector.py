@@ -171,3 +171,11 @@ def test_an_impossible_height_is_refused(model, min_height):
 def test_a_search_past_the_limit_is_refused(model):
     with pytest.raises(InputError, match="Raise --min-height"):
         TrafficDetector(model, min_height=6).detect(frames_of([np.zeros((1080, 1920), np.uint8)]))
+
+
+@pytest.mark.parametrize("adapt", [True, False])
+def test_a_change_of_resolution_is_in_the_transform(model, adapt):
+    images = [*footage()[:2], cv2.resize(footage()[2], None, fx=2, fy=2)]
+    results = list(TrafficDetector(model, adapt).run(frames_of(images)))
+    assert_allclose(results[1].transform, np.eye(3), atol=1e-6)
+    assert_allclose(results[2].transform, np.diag([0.5, 0.5, 1]), atol=1e-6)

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernelsight import Detections, InputError, TrafficDetector, evaluate
+from kernelsight import Detections, InputError, InputWarning, TrafficDetector, evaluate
 from kernelsight.analysis.rules import Rules
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.junction import Junction
@@ -81,8 +81,18 @@ def test_bad_teachers_get_a_message(monkeypatch, frames, tmp_path):
         open_teacher("facebook/detr-resnet-50")
     with pytest.raises(InputError, match=r"boxes\.csv"):
         open_teacher(tmp_path / "boxes.csv")
+    (tmp_path / "boxes.csv").write_text("frame,x,y,w,h\n0,0.4,0.5,0.1,0.08\n")
+    with pytest.raises(InputError, match="Give pixels"):
+        open_teacher(tmp_path / "boxes.csv")
     with pytest.raises(InputError, match=r"Return kernelsight\.Detections"):
         TrafficDetector(teacher=lambda image: []).push(frames[0])
+
+
+@pytest.mark.parametrize(("left", "frame"), [(100, 900), (5000, 0)], ids=["too late", "outside"])
+def test_a_teacher_that_taught_nothing_is_named(frames, left, frame):
+    boxes = Detections([[left, 100, left + 80, 160]], frame=frame)
+    with pytest.warns(InputWarning, match="no box to learn from"):
+        TrafficDetector(teacher=boxes).detect(frames[:2])
 
 
 @pytest.mark.skipif("KERNELSIGHT_TEACHER" not in os.environ, reason="downloads and runs a neural detector")

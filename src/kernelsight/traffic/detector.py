@@ -1,5 +1,6 @@
 """Vehicles in video from a fixed camera, by a detector that tunes itself to the scene."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from scipy.special import expit
 from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.tracking import Tracker
 from kernelsight.detections import WORKING_POINT, Detections, FrameResult
-from kernelsight.errors import InputError
+from kernelsight.errors import InputError, InputWarning
 from kernelsight.features.channels import BOX_PX
 from kernelsight.frame import Frame
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
@@ -87,7 +88,7 @@ class TrafficDetector(Detector):
         self.options = {"adapt": bool(adapt), "teacher": named, "min_height": min_height}
         self._tracker, self._budget = Tracker(), Budget()
         self._last_time: float | None = None
-        self._started = False
+        self._first_size: tuple[int, int] | None = None
 
     @property
     def journal(self) -> Journal | None:
@@ -99,7 +100,7 @@ class TrafficDetector(Detector):
 
     def get_state(self) -> State:
         parts = {"tracker": self._tracker.get_state(), "budget": self._budget.get_state()}
-        place = {"options": dict(self.options), "last_time": self._last_time, "started": self._started}
+        place = {"options": dict(self.options), "last_time": self._last_time, "first_size": self._first_size}
         return self._learned() | parts | place
 
     @classmethod
@@ -112,7 +113,7 @@ class TrafficDetector(Detector):
             Tracker.from_state(state["tracker"]),
             Budget.from_state(state["budget"]),
         )
-        detector._last_time, detector._started = state["last_time"], state["started"]
+        detector._last_time, detector._first_size = state["last_time"], state["first_size"]
         return detector
 
     def _learned(self) -> State:
@@ -126,7 +127,15 @@ class TrafficDetector(Detector):
             yield from map(self._search, map_ahead(pool, self._load, frames))
 
     def _search_rest(self) -> list[FrameResult]:
-        self._last_time, self._started = None, False
+        watched = self._first_size is not None
+        self._last_time, self._first_size = None, None
+        if watched and self._teacher is not None and not self.options.get("teacher_boxes"):
+            warnings.warn(
+                "The teacher gave no box to learn from. Check that its frames count from 0 and lie in this "
+                "recording, and that its boxes are in the frames' pixels, sure, and over --min-height.",
+                InputWarning,
+                stacklevel=2,
+            )
         return []
 
     def _load(self, frame: Frame) -> _Picture:
@@ -147,7 +156,10 @@ class TrafficDetector(Detector):
         else:
             found, motion = self._search_and_learn(self.learner, frame, image, scale)
         to_working = np.array([[scale[0], 0, -0.5], [0, scale[1], -0.5], [0, 0, 1]])
-        transform = np.linalg.solve(to_working, motion @ to_working).round(12)
+        self._first_size = self._first_size or picture.size
+        # A camera's files may differ in resolution, and counting lines are in the first one's pixels.
+        to_first = np.diag([*np.divide(self._first_size, picture.size), 1])
+        transform = (to_first @ np.linalg.solve(to_working, motion @ to_working)).round(12)
         found = found.replace(xyxy=found.xyxy / np.tile(scale, 2), frame=frame.index)
         return FrameResult(frame.index, frame.time, found, transform, picture.size)
 
@@ -166,9 +178,9 @@ class TrafficDetector(Detector):
     ) -> tuple[Detections, np.ndarray]:
         gap = 0.0 if frame.time is None or self._last_time is None else frame.time - self._last_time
         scene = learner.scene(image, gap if gap > 0 else 1 / UNTIMED_FPS)
-        if not self._started:
+        if self._first_size is None:
             learner.begin_recording()
-        self._last_time, self._started = frame.time, True
+        self._last_time = frame.time
         if learner.background.median is None:
             self._budget.note_new_scene()
         advice = self._ask_teacher(learner, frame, scene, scale)
@@ -180,6 +192,7 @@ class TrafficDetector(Detector):
             class_names=learner.class_names,
         )
         if advice is not None:
+            self.options["teacher_boxes"] = self.options.get("teacher_boxes", 0) + len(advice.vehicles)
             self._budget.note_agreement(
                 _agreement(advice, proposals.boxes[proposals.scores >= WORKING_POINT])
             )

@@ -64,6 +64,8 @@ def open_teacher(teacher: Teacher) -> LiveTeacher | Detections:
         boxes = read_boxes(path)
         if not len(vehicles_among(boxes)):
             raise InputError(f"{path} has no box of a vehicle. Give a teacher that has seen some.")
+        if boxes.size.max() <= 1:
+            raise InputError(f"{path} has no box over 1 px. Give pixels, not shares of the frame.")
         return boxes
     return _hugging_face_teacher(str(teacher))
 
