@@ -304,3 +304,10 @@ def test_meta_estimators_with_string_labels():
     pipeline = make_pipeline(StandardScaler(), IncrementalMKLClassifier())
     assert GridSearchCV(pipeline, {"incrementalmklclassifier__C": [1, 10]}, cv=3).fit(X, y).best_score_ > 0.9
     assert CalibratedClassifierCV(pipeline, cv=3).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("kernels", [None, Kernel("rbf"), [Kernel("linear"), Kernel("rbf")]])
+def test_one_first_sample_cannot_set_a_width(kernels):
+    with pytest.warns(UserWarning, match="give gamma"):
+        IncrementalMKLClassifier(kernels).partial_fit([[300.0, 20]], [0])
+    IncrementalMKLClassifier(kernels).partial_fit([[300.0, 20], [100, 70]], [0, 1])

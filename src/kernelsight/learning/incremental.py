@@ -15,7 +15,13 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from kernelsight.learning.estimator_state import describe, rebuild
-from kernelsight.learning.incremental_inputs import checked_ids, checked_weights, fit_kernels, fixed_weights
+from kernelsight.learning.incremental_inputs import (
+    checked_ids,
+    checked_weights,
+    fit_kernels,
+    fixed_weights,
+    warn_of_blind_widths,
+)
 from kernelsight.learning.kernels import DTYPES, Kernel
 from kernelsight.learning.kkt_update import Machine, Problem, solve_in_batch, update
 from kernelsight.learning.one_vs_rest import decide, dual_bounds, problem_signs, stack_decisions
@@ -105,6 +111,8 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
                 if forget is not None:
                     Roster.empty().slots_of(checked_ids(forget))
                 self._start(X, y, sample_weight, classes)
+                if self.n_samples_seen_ == 1:
+                    warn_of_blind_widths(self.kernels)
                 return self
             self._check_parameters()
             if self._is_clean(X) and self._are_known(y, X):

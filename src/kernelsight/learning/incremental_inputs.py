@@ -1,12 +1,13 @@
 """Checks on what a user gives the incremental classifier."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelsight.learning.kernels import KernelSet
+from kernelsight.learning.kernels import Kernel, KernelSet
 
 
 def checked_ids(ids: ArrayLike) -> np.ndarray:
@@ -64,3 +65,14 @@ def fit_kernels(kernels: Any, X: np.ndarray, names: np.ndarray | None, weights: 
         fixed = np.array([kernel.scale for kernel in fitted.kernels])
         fitted.scales[by_trace & blank] *= (fitted.scales / fixed)[by_trace & ~blank].min(initial=1)
     return fitted
+
+
+def warn_of_blind_widths(kernels: Any) -> None:
+    """For a stream that starts with one sample, which has no variance to take a `gamma` from."""
+    listed = [kernels] if isinstance(kernels, Kernel) else kernels
+    if listed is None or any(kernel.kind == "rbf" and kernel.gamma is None for kernel in listed):
+        warnings.warn(
+            "The first batch fixes the RBF widths, and one sample cannot show the data's scale. "
+            "Start with more samples, or give gamma, as in Kernel('rbf', gamma=0.5).",
+            stacklevel=3,
+        )
