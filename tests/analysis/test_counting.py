@@ -243,3 +243,11 @@ def test_flight_counts_are_exact_and_speeds_within_3_percent(tmp_path, ids):
         own = place[truth.tracker_id == truth.tracker_id[near.argmin()]]
         speed = np.median(np.hypot(*np.diff(own, axis=0).T)) * scene.fps * 0.125 * 3.6
         assert [crossing.speed_kmh, means[crossing.track_id]] == pytest.approx([speed] * 2, rel=0.03)
+
+
+def test_images_after_a_video_are_named_for_their_missing_times(tmp_path):
+    frames = pd.read_csv(save(tmp_path, drive([150, 250], start=6), frames=10) / "frames.csv")
+    frames.assign(time=frames.time[:4]).to_csv(tmp_path / "frames.csv", index=False)
+    (note,) = count(tmp_path, ROAD).notes
+    assert "from frame 4 to 9, have no time" in note
+    assert not count(tmp_path, ROAD, fps=5).notes

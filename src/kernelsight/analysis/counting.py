@@ -221,6 +221,11 @@ def _notes_on_run(run: Run) -> list[str]:
         notes.append(f"The run is not finished: only its first {len(run.times)} frames are counted.")
     if not np.isfinite(run.times).any():
         notes.append("The frames have no times, so these are totals. For intervals and speeds, give --fps.")
+    elif len(untimed := np.flatnonzero(np.isnan(run.times) & known_frames(run.transforms))):
+        notes.append(
+            f"{len(untimed)} of {len(run.times)} frames, from frame {untimed[0]} to {untimed[-1]}, have no "
+            "time, so their crossings may be in the wrong interval and their speeds wrong. Give --fps."
+        )
     if run.record["scene"] == "aerial" and np.isnan(run.transforms).all():
         notes.append("No frame has a transform to frame 0, so the camera is taken to be fixed.")
     if len(unknown := np.flatnonzero(~known_frames(run.transforms))):
