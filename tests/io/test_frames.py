@@ -178,3 +178,11 @@ def test_playing_goes_on_after_damage(tmp_path):
 
 def test_sound_that_outlasts_the_pictures_is_no_cut(tmp_path):
     assert len([frame.read() for frame in read_frames(film(tmp_path / "a.mkv", sound=5))]) == 30
+
+
+def test_a_video_among_a_few_snapshots_is_not_passed_over(tmp_path):
+    film(tmp_path / "a.mp4", [0])
+    for name in ("one.jpg", "two.jpg"):
+        save(tmp_path / name)
+    with pytest.raises(InputError, match=r"frames or snapshots.*a\.mp4"):
+        read_frames(tmp_path)

@@ -151,4 +151,5 @@ class AerialDetector(Detector):
             moving=moving,
             angle=np.degrees(poses[:, ANGLE]) % 180,
         )
-        return FrameResult(view.index, view.time, boxes[inside], neighbourhood.transform, view.size)
+        transform = np.eye(3) if view.index == 0 else neighbourhood.transform
+        return FrameResult(view.index, view.time, boxes[inside], transform, view.size)

@@ -13,6 +13,8 @@ from kernelsight.frame import Frame
 from kernelsight.io.images import IMAGE_SUFFIXES, ImageSequence
 from kernelsight.io.video import VIDEO_SUFFIXES, Video
 
+_FEWEST_FRAMES_BESIDE_VIDEO = 10
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -92,6 +94,11 @@ def _files_of(path: Path) -> list[Path]:
     folders = [entry for entry in entries if entry.is_dir()]
     images = [entry for entry in entries if _is_image(entry) and not entry.is_dir()]
     videos = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()]
+    if 0 < len(videos) < len(images) < _FEWEST_FRAMES_BESIDE_VIDEO:
+        raise InputError(
+            f"{path} holds both video and {len(images)} images, which may be frames or snapshots. "
+            f"Name the files that you want, such as {videos[0]}."
+        )
     if len(images) > len(videos):  # up to one image a video is a thumbnail
         return images
     if len(videos) > 1:
