@@ -14,6 +14,7 @@ from kernelsight.aerial.examples import SMALL_PX
 from kernelsight.aerial.moving import MovingFinder
 from kernelsight.aerial.parked import ParkedFinder
 from kernelsight.aerial.poses import distinct
+from kernelsight.aerial.specks import confirm_specks
 from kernelsight.aerial.speed import is_moving
 from kernelsight.detections import UNKNOWN
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
@@ -23,8 +24,6 @@ BUNDLED = Path(__file__).parents[1] / "models" / "aerial.safetensors"
 
 _LARGE_ARRAY = 20_000  # only weights and support vectors reach this size
 _BYTE_STEP = np.int16(258)
-_WORTH_AN_OPINION = -1.7  # log odds
-_OPINION_WEIGHT = 0.3
 
 
 @dataclass(frozen=True)
@@ -87,13 +86,14 @@ class AerialModel:
         return poses[kept], scores[kept], moving[kept]
 
     def _search_small(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-        """The small part finds faint specks but is fooled by parallax, so the other has a say."""
+        """The small part finds faint specks, but on its own it is fooled by parallax."""
+
+        def second_opinion(poses: np.ndarray) -> np.ndarray:
+            evidence = patches_in_context(scene, poses, coarse=False)
+            return self.moving.log_odds(self.moving.finder.confirmer.decide(*evidence))
+
         poses, decisions = self.small.finder.decide(scene)
-        odds = self.small.log_odds(decisions)
-        poses, odds = poses[odds > _WORTH_AN_OPINION], odds[odds > _WORTH_AN_OPINION]
-        if len(poses):
-            second = self.moving.finder.confirmer.decide(*patches_in_context(scene, poses, coarse=False))
-            odds += _OPINION_WEIGHT * self.moving.log_odds(second)
+        poses, odds = confirm_specks(scene, poses, self.small.log_odds(decisions), second_opinion)
         return poses, expit(odds)
 
     def save(self, path: str | Path) -> None:
