@@ -28,6 +28,7 @@ class Tracker:
         self._waiting: list[FrameResult] = []
         self._settled: dict[int, tuple[int, int]] = {}  # the linker's track -> id and class
         self._previous: list[list[float]] = []  # the last released frame's tracks, with x, y and size
+        self._first_guesses: list[np.ndarray] = []  # each waiting frame's tracks as it arrived
         self._class_names: list[str] = []
         self._last_id = 0
         self._registered = False
@@ -38,7 +39,7 @@ class Tracker:
         if not result.problem and self._registered != (result.transform is not None):
             released = self.finish()
             self._registered = not self._registered
-        self._linker.link(result.detections, result.time, result.transform)
+        self._first_guesses.append(self._linker.link(result.detections, result.time, result.transform).track)
         if len(result.detections):
             # Frames may differ in their classes, as when a teacher brings new ones.
             boxes = Detections.concatenate([Detections(class_names=self._class_names), result.detections])
@@ -62,6 +63,7 @@ class Tracker:
             "settled": [[track, *settled] for track, settled in self._settled.items()],
             "previous": self._previous,
             "class_names": list(self._class_names),
+            "first_guesses": list(self._first_guesses),
             "last_id": self._last_id,
             "registered": self._registered,
         }
@@ -77,10 +79,11 @@ class Tracker:
         tracker._last_id, tracker._registered = state["last_id"], state["registered"]
         tracker._previous = state["previous"]
         tracker._class_names = list(state["class_names"])
+        tracker._first_guesses = list(state["first_guesses"])
         return tracker
 
     def _release(self) -> FrameResult:
-        tracks, pace = self._linker.revised(len(self._waiting) - 1)
+        tracks, pace = self._tracks(len(self._waiting) - 1)
         boxes = self._waiting[0].detections
         boxes = boxes.replace(class_names=self._class_names or boxes.class_names)
         boxes.tracker_id[:] = UNKNOWN
@@ -100,10 +103,21 @@ class Tracker:
                 self._settled[track] = self._last_id, votes[track]
             boxes.tracker_id[row], boxes.class_id[row] = self._settled[track]
         if votes:
-            self._settled = {t: self._settled[t] for t in self._linker.open_tracks() if t in self._settled}
+            live = [*self._linker.open_tracks(), *np.concatenate(self._first_guesses).tolist()]
+            self._settled = {track: self._settled[track] for track in live if track in self._settled}
         result = self._waiting.pop(0)
+        del self._first_guesses[0]
         _describe_motion(boxes, pace, result.transform)
         return replace(result, detections=boxes)
+
+    def _tracks(self, age: int) -> tuple[np.ndarray, np.ndarray]:
+        """The linker drops a whole path when a rival takes one of its boxes. The rest stay together."""
+        tracks, pace = self._linker.revised(age)
+        guesses, boxes = self._first_guesses[-1 - age], self._waiting[-1 - age].detections
+        for row in np.flatnonzero((tracks == UNKNOWN) & (boxes.confidence >= WORKING_POINT)):
+            if guesses[row] not in tracks:
+                tracks[row] = guesses[row]
+        return tracks, pace
 
     def _hand_over(self, tracks: np.ndarray, places: np.ndarray) -> None:
         """Let a track that starts where another just ended keep its id.
@@ -118,7 +132,7 @@ class Tracker:
         if not new or not self._previous:
             return
         previous = np.array(self._previous)
-        going_on = np.concatenate([self._linker.revised(age)[0] for age in range(len(self._waiting))])
+        going_on = np.concatenate([self._tracks(age)[0] for age in range(len(self._waiting))])
         for track, x, y, size in previous[~np.isin(previous[:, 0], going_on)].tolist():
             distance = np.hypot(places[new, 0] - x, places[new, 1] - y) / size
             distance[np.abs(np.log(places[new, SIZE] / size)) > np.log(_HANDOVER_GROWTH)] = np.inf
@@ -127,7 +141,7 @@ class Tracker:
 
     def _vote(self) -> dict[int, int]:
         """Each track's class, by the summed scores of its waiting boxes."""
-        tracks = np.concatenate([self._linker.revised(age)[0] for age in range(len(self._waiting))])
+        tracks = np.concatenate([self._tracks(age)[0] for age in range(len(self._waiting))])
         parts = [result.detections for result in reversed(self._waiting)]
         class_id = np.concatenate([part.class_id for part in parts])
         tracks, position = np.unique(tracks, return_inverse=True)
