@@ -4,10 +4,15 @@ from kernelsight import AerialDetector, AerialModel, InputError, evaluate, train
 from kernelsight.aerial.confirmer import ConfirmerSettings
 from kernelsight.aerial.model import BUNDLED
 from kernelsight.analysis.evaluation import AERIAL
+from kernelsight.learning.perceptron import Perceptron
 from kernelsight.simulation.flight import Flight
 
 
-def test_a_model_trained_on_one_flight_works_on_another(flight, flight_images, write_clip, tmp_path):
+def test_a_model_trained_on_one_flight_works_on_another(
+    flight, flight_images, write_clip, tmp_path, monkeypatch
+):
+    fit = Perceptron.fit  # one simulated flight is learnt in far fewer steps than real footage
+    monkeypatch.setattr(Perceptron, "fit", lambda *args, **options: fit(*args, **options | {"steps": 400}))
     steps = []
     settings = ConfirmerSettings(cascade_samples=100, first_samples=600, mined_samples=200)
     clip = write_clip(flight_images, flight.truth.replace(moving=1))
