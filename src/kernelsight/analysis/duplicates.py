@@ -6,7 +6,7 @@ from numba import njit
 from kernelsight.analysis.crossings import Line
 from kernelsight.analysis.paths import Paths
 
-_OVERLAP = 0.45  # of the smaller box
+_OVERLAP = 0.55  # of the smaller box
 _COVERED_SHARE = 1 / 3
 
 
