@@ -22,7 +22,7 @@ from kernelsight.traffic.training import TrainingSettings
 UIUC = DATA / "traffic" / "uiuc"
 MODEL = OUTPUT / "uiuc.safetensors"
 WIDTH, HEIGHT = 100, 40
-SETTINGS = TrainingSettings(scenes=4000, samples=3000, side_view=True, fitting=3)
+SETTINGS = TrainingSettings(scenes=8000, samples=5000, side_view=True, fitting=3)
 MIN_HEIGHT = HEIGHT
 
 

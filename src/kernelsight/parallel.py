@@ -3,20 +3,30 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import TypeVar
 
 import numba
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
+# Finding the libraries takes milliseconds, which is too long to do for every frame.
+_libraries = cache(ThreadpoolController)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS rounds differently on other numbers of threads, and self-training magnifies that."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
 @contextmanager
 def worker_threads() -> Iterator[Executor]:
     """As many threads as Numba may use, which joblib lowers in its workers, with one BLAS thread each."""
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(numba.get_num_threads()) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(numba.get_num_threads()) as pool:
         yield pool
 
 

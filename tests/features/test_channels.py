@@ -134,3 +134,14 @@ def test_flat_pictures_of_any_size_give_finite_windows(size, value):
     windows = pyramid.windows(pyramid.scan(np.ones(WINDOW_VALUES, np.float32), 5))
     assert np.isfinite(pyramid.cells).all() and np.isfinite(windows).all()
     assert pyramid.windows(np.empty((0, 4))).shape == (0, WINDOW_VALUES)
+
+
+def test_the_pyramid_does_not_depend_on_where_memory_lies():
+    random = np.random.default_rng(0)
+    image = random.integers(0, 256, (120, 160, 3), dtype=np.uint8)
+    grey, background = image[:, :, 0].copy(), image[:, :, 1].copy()
+    held, results = [], set()
+    for _ in range(300):
+        held = held[::2] + [np.empty(size, np.uint8) for size in random.integers(1, 3000, 40)]
+        results.add(Pyramid.of(image, grey, background).cells.tobytes())
+    assert len(results) == 1

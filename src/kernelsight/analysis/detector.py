@@ -7,6 +7,7 @@ from typing import Any
 from kernelsight.analysis.tracking import Tracker
 from kernelsight.detections import WORKING_POINT, Detections, FrameResult, gather
 from kernelsight.frame import Frame
+from kernelsight.parallel import one_blas_thread
 
 
 class Detector(ABC):
@@ -36,12 +37,15 @@ class Detector(ABC):
 
     def push(self, frame: Frame) -> list[FrameResult]:
         """Take the next frame, and return the results that are now final."""
-        return [done for result in self._search_next(frame) for done in self._tracker.push(result)]
+        with one_blas_thread():
+            return [done for result in self._search_next(frame) for done in self._tracker.push(result)]
 
     def finish(self) -> list[FrameResult]:
         """End the recording, and return the remaining results."""
         tracker, self._tracker = self._tracker, Tracker()
-        return [done for result in self._search_rest() for done in tracker.push(result)] + tracker.finish()
+        with one_blas_thread():
+            rest = [done for result in self._search_rest() for done in tracker.push(result)]
+        return rest + tracker.finish()
 
     @abstractmethod
     def _search_next(self, frame: Frame) -> list[FrameResult]: ...

@@ -99,7 +99,9 @@ def without_motion(windows: np.ndarray) -> np.ndarray:
     return still
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# No fastmath in loops that store: their vector and scalar forms would round differently, and which one
+# runs depends on where the arrays happen to lie.
+@njit(cache=True, nogil=True, error_model="numpy")
 def _sum_cells(image: np.ndarray, background: np.ndarray, compare: bool, sums: np.ndarray) -> None:
     height, width = image.shape
     rows = np.zeros((_SUMS, width), np.float32)
@@ -132,7 +134,7 @@ def _sum_cells(image: np.ndarray, background: np.ndarray, compare: bool, sums: n
                     row[x] = 0
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _gradients(
     above: np.ndarray,
     row: np.ndarray,
@@ -149,7 +151,7 @@ def _gradients(
         strength[x] = np.sqrt(across[x] * across[x] + down[x] * down[x])
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _compare(
     own: np.ndarray,
     above: np.ndarray,
@@ -177,7 +179,7 @@ def _compare(
         gone[x + 1] += max(np.sqrt(old_across * old_across + old_down * old_down) - kept, np.float32(0))
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _normalise(
     sums: np.ndarray,
     contrast: np.ndarray,
@@ -218,7 +220,7 @@ def _normalise(
                 out[y + _PAD, x + _PAD, channel] = line[channel, x]
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _sample(
     cells: np.ndarray, layout: np.ndarray, steps: np.ndarray, boxes: np.ndarray, out: np.ndarray
 ) -> None:

@@ -130,7 +130,7 @@ def _layers(sizes: Sequence[int], flat: np.ndarray) -> list[tuple[np.ndarray, np
     return layers
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _adam(
     parameters: np.ndarray,
     gradient: np.ndarray,

@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from kernelsight.analysis.linking import Linker
 from kernelsight.detections import UNKNOWN, Detections
+from kernelsight.parallel import one_blas_thread
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.background import Background
@@ -72,7 +73,8 @@ class Learner:
     def __init__(self, model: TrafficModel, settings: Adaptation) -> None:
         self.model, self.settings = model, settings
         self.background, self.layout, self.linker = Background(), Layout(), Linker(start_score=0.3)
-        self.scan, self.local = LocalScan(model.proposer), LocalClassifier.start(model, settings)
+        with one_blas_thread():
+            self.scan, self.local = LocalScan(model.proposer), LocalClassifier.start(model, settings)
         self.journal = Journal()
         self.class_names = model.class_names
         self.taught_names: list[str] = []
