@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Adaptation:
-    """The defaults are the product's. `PAPER` is the adaptation of Kembhavi et al., on our scan and its kernel.
+    """The defaults are the product's. `PAPER` is the adaptation of Kembhavi et al., on our scan.
 
     Attributes
     ----------
