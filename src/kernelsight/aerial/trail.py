@@ -82,7 +82,7 @@ def _follow(
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _best_near(own: np.ndarray, image: np.ndarray, energy: np.ndarray, x: int, y: int, slack: int) -> float:
     if min(x, y, image.shape[1] - 1 - x, image.shape[0] - 1 - y) < _HALF + slack or energy[y, x] < 0:
-        return _UNSEEN
+        return float(_UNSEEN)
     own_energy, best = _energy(own), 0.0
     for row in range(y - slack, y + slack + 1):
         for column in range(x - slack, x + slack + 1):
