@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kernelsight.analysis.paths import project
 from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
@@ -91,13 +92,13 @@ class _Painter:
         from_ground = np.diag([zoom, zoom, 1]) @ np.linalg.inv(self._to_ground(np.array([index]))[0])
 
         for name, ends in self.lines.items():
-            points = _whole(_project(from_ground, ends))
+            points = _whole(project(from_ground, ends))
             if cv2.clipLine((0, 0, width, height), points[0].tolist(), points[-1].tolist())[0]:
                 cv2.polylines(picture, [points], False, _LINE_COLOUR, stroke + 1, cv2.LINE_AA)
                 _draw_tag(picture, name, points[0].tolist(), 0.45 * stroke, _LINE_COLOUR)
 
         recent = self.boxes[slice(*np.searchsorted(self.boxes.frame, [index - self.trail_frames, index + 1]))]
-        centres = _whole(_project(from_ground @ self._to_ground(recent.frame), recent.centre))
+        centres = _whole(project(from_ground @ self._to_ground(recent.frame), recent.centre))
         for row in np.flatnonzero(recent.frame == index):
             left, top, right, bottom = _whole(recent.xyxy[row] * zoom).tolist()
             colour = _STANDING_COLOUR if recent.moving[row] == 0 else _MOVING_COLOUR
@@ -118,11 +119,6 @@ class _Painter:
         if self.transforms is None:
             return np.tile(np.eye(3), (len(frames), 1, 1))
         return np.where(np.isnan(self.transforms[frames]), np.eye(3), self.transforms[frames])
-
-
-def _project(homographies: np.ndarray, points: np.ndarray) -> np.ndarray:
-    moved = (homographies @ np.column_stack([points, np.ones(len(points))])[..., None])[..., 0]
-    return moved[:, :2] / moved[:, 2:]
 
 
 def _whole(points: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
 """A simulated flight over a suburb, with exact boxes and camera motion."""
 
-from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from kernelsight.detections import Detections
-from kernelsight.frame import Frame, Window, crop
+from kernelsight.features.registration import project
+from kernelsight.frame import Window, crop
 from kernelsight.simulation.cars import Body, draw_body, paint_car
+from kernelsight.simulation.footage import Footage
 from kernelsight.simulation.ground import draw_ground
 from kernelsight.simulation.roads import Cars, Traffic, lay_out_roads
 
@@ -24,7 +25,7 @@ _SWAY_PERIOD = np.array([37, 29, 47, 23, 19, 17])
 _SHAKE = 0.02  # of the reach, from frame to frame
 
 
-class Flight:
+class Flight(Footage):
     """Colour footage from an aircraft that drifts and turns over roads with moving and parked cars.
 
     The same arguments give the same pixels. Frames are drawn when they are read, in any order.
@@ -60,18 +61,6 @@ class Flight:
         width, height = self._ground_size.tolist()
         self._ground = draw_ground(rng, self._roads, (width, height), vehicle_length, self._sun)
 
-    @property
-    def frames(self) -> "Flight":
-        """The lazy frames, which can be played any number of times."""
-        return self
-
-    def __len__(self) -> int:
-        return self.frame_count
-
-    def __iter__(self) -> Iterator[Frame]:
-        for index in range(self.frame_count):
-            yield Frame(index, index / self.fps, f"simulated frame {index}", partial(self._render, index))
-
     @cached_property
     def transforms(self) -> np.ndarray:
         """(frames, 3, 3) homographies from each frame to frame 0. Pixel 0 spans 0 to 1."""
@@ -97,9 +86,9 @@ class Flight:
         near = (np.abs(cars.position) * self.vehicle_length < self._ground_size / 2).all(axis=1)
         cars = Cars(*(column[near] for column in cars))
         position, cos, sin = cars.position * self.vehicle_length, np.cos(cars.angle), np.sin(cars.angle)
-        centre = _project(camera, position)
-        ahead = _project(camera, position + np.column_stack([cos, sin])) - centre
-        aside = _project(camera, position + np.column_stack([-sin, cos])) - centre
+        centre = project(camera, position)
+        ahead = project(camera, position + np.column_stack([cos, sin])) - centre
+        aside = project(camera, position + np.column_stack([-sin, cos])) - centre
         return (
             cars,
             [self._bodies[body % _BODIES] for body in cars.body],
@@ -135,8 +124,3 @@ class Flight:
 
 def _shift(offset: np.ndarray) -> np.ndarray:
     return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]])
-
-
-def _project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
-    projected = points @ homography[:, :2].T + homography[:, 2]
-    return projected[:, :2] / projected[:, 2:]

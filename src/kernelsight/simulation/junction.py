@@ -1,14 +1,14 @@
 """A simulated traffic camera over a junction, by day and by night, with exact boxes and speeds."""
 
-from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 import cv2
 import numpy as np
 
 from kernelsight.detections import Detections
-from kernelsight.frame import Frame, Window, crop
+from kernelsight.frame import Window, crop
+from kernelsight.simulation.footage import Footage
 from kernelsight.simulation.pinhole import EYE, SUN, ZOOM, Pinhole
 from kernelsight.simulation.street import SIGNALS, Street, lamplight
 from kernelsight.simulation.timetable import LANE, Timetable, Trip, Vehicle, is_green
@@ -24,7 +24,7 @@ _BEAM = np.array([(0, -0.7, 0), (7, -1.5, 0), (9, 0, 0), (7, 1.5, 0), (0, 0.7, 0
 _FOOTPRINT = np.array([(-0.5, -0.5, 0), (0.5, -0.5, 0), (0.5, 0.5, 0), (-0.5, 0.5, 0)])
 
 
-class Junction:
+class Junction(Footage):
     """Colour footage from a pole, looking north along a main road to the lights at a cross street.
 
     The same arguments give the same pixels. Frames are drawn when they are read, in any order.
@@ -64,18 +64,6 @@ class Junction:
         self._noise = cv2.cvtColor(cv2.convertScaleAbs(noise), cv2.COLOR_GRAY2RGB)
         self.ground_points = np.array([(-2 * LANE, -8), (2 * LANE, -8), (2 * LANE, 30), (-2 * LANE, 30)])
         self.image_points = self._camera.project(np.pad(self.ground_points, ((0, 0), (0, 1))))
-
-    @property
-    def frames(self) -> "Junction":
-        """The lazy frames, which can be played any number of times."""
-        return self
-
-    def __len__(self) -> int:
-        return self.frame_count
-
-    def __iter__(self) -> Iterator[Frame]:
-        for index in range(self.frame_count):
-            yield Frame(index, index / self.fps, f"simulated frame {index}", partial(self._render, index))
 
     @cached_property
     def truth(self) -> Detections:
