@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,6 +17,21 @@ class Window(NamedTuple):
     height: int
 
 
+class Header(NamedTuple):
+    """What is known of a frame without decoding it.
+
+    Attributes
+    ----------
+    size : width and height.
+    windowed : whether reading a window costs much less than reading all.
+    metres_per_pixel : the ground resolution of a georeferenced frame.
+    """
+
+    size: tuple[int, int]
+    windowed: bool = False
+    metres_per_pixel: float | None = None
+
+
 @dataclass(frozen=True)
 class Frame:
     """A frame's place in its recording, and a way to get its pixels.
@@ -28,12 +43,16 @@ class Frame:
     name : what messages call it: a file name, or a file name and a frame number.
     load : takes a window (None for all) and `grey`, and returns 8-bit pixels: (height, width), or
         (height, width, 3) in RGB order. It may return grey or colour whatever `grey` asks for.
+    peek : gives the header. Without it, `header` reads the pixels.
+    bookmark : JSON values from which `Recording.after` finds the frames that follow this one.
     """
 
     index: int
     time: float | None
     name: str
     load: Callable[[Window | None, bool], np.ndarray]
+    peek: Callable[[], Header] | None = None
+    bookmark: Any = None
 
     @classmethod
     def from_array(
@@ -46,6 +65,13 @@ class Frame:
                 f"got {pixels.dtype} of shape {pixels.shape}."
             )
         return cls(index, time, name or f"frame {index}", lambda window, _: crop(pixels, window))
+
+    def header(self) -> Header:
+        """Raises `InputError` if the frame cannot be opened."""
+        if self.peek:
+            return self.peek()
+        height, width = self.load(None, True).shape[:2]
+        return Header((width, height))
 
     def read(self, window: Window | None = None, *, grey: bool = False) -> np.ndarray:
         """Return uint8 pixels: (height, width) if `grey`, else (height, width, 3) in RGB order.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +91,10 @@ class AerialDetector(Detector):
         self._window = SlidingWindow(stride)
         return length
 
+    def begin(self, frames: Iterable[Frame]) -> None:
+        super().begin(frames)
+        self.measure(frames)
+
     def finish(self) -> list[FrameResult]:
         results = super().finish()
         self._tracker = _Tracker()
@@ -117,19 +121,16 @@ class AerialDetector(Detector):
         return [self._search(each) for each in self._window.push(view)]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        first, frames = tee(frames) if isinstance(frames, Iterator) else (frames, frames)
-        self.measure(first)
-        del first  # or it would hold on to every frame
         with worker_threads() as pool:
             yield from map_ahead(pool, self._search, self._neighbourhoods(frames, pool))
 
     def _search_rest(self) -> list[FrameResult]:
-        return [self._search(each) for each in self._end_window()]
+        with worker_threads() as pool:
+            return list(pool.map(self._search, self._end_window()))
 
     def _neighbourhoods(self, frames: Iterable[Frame], pool: Executor) -> Iterator[Neighbourhood]:
         for view in map_ahead(pool, partial(load_view, scale=working_scale(self.vehicle_length)), frames):
             yield from self._window.push(view)
-        yield from self._end_window()
 
     def _end_window(self) -> list[Neighbourhood]:
         window, self._window = self._window, SlidingWindow(self.options["key_stride"])

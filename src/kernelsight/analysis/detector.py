@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import tee
 from typing import Any
 
 from kernelsight.analysis.tracking import Tracker
 from kernelsight.detections import WORKING_POINT, Detections, FrameResult, gather
 from kernelsight.frame import Frame
 from kernelsight.parallel import one_blas_thread
+from kernelsight.state import State
 
 
 class Detector(ABC):
@@ -30,10 +32,20 @@ class Detector(ABC):
 
     def run(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
         """One result for each frame of a recording, in order, with boxes of every score."""
+        first, frames = tee(frames) if isinstance(frames, Iterator) else (frames, frames)
+        self.begin(first)
+        del first  # or it would hold on to every frame
+        yield from self.feed(frames)
+        yield from self.finish()
+
+    def begin(self, frames: Iterable[Frame]) -> None:
+        """Start a new recording, looking at its first frames if the detector needs to."""
         self.finish()
+
+    def feed(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        """The same as `push` on each frame, but on all cores. Afterwards the state may be saved."""
         for result in self._search_all(frames):
             yield from self._tracker.push(result)
-        yield from self.finish()
 
     def push(self, frame: Frame) -> list[FrameResult]:
         """Take the next frame, and return the results that are now final."""
@@ -46,6 +58,9 @@ class Detector(ABC):
         with one_blas_thread():
             rest = [done for result in self._search_rest() for done in tracker.push(result)]
         return rest + tracker.finish()
+
+    @abstractmethod
+    def get_state(self) -> State: ...
 
     @abstractmethod
     def _search_next(self, frame: Frame) -> list[FrameResult]: ...
