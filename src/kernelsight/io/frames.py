@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from natsort import natsorted, ns
 
@@ -14,6 +15,16 @@ from kernelsight.io.images import IMAGE_SUFFIXES, ImageSequence
 from kernelsight.io.video import VIDEO_SUFFIXES, Video
 
 _FEWEST_FRAMES_BESIDE_VIDEO = 10
+
+
+class _Place(NamedTuple):
+    """Where playing goes on: `start` and `end` are the times that the source has spanned so far."""
+
+    next_index: int = 0
+    source: int = 0
+    start: float | None = 0.0
+    end: float | None = 0.0
+    within: Any = None
 
 
 @dataclass(frozen=True)
@@ -35,21 +46,54 @@ class Recording:
         """The nominal frame rate, or None for images without one."""
         return self.given_fps or self.sources[0].fps
 
+    @property
+    def live(self) -> bool:
+        """Whether this is a stream that has no end, and plays from the present on each pass."""
+        return False
+
+    @property
+    def files(self) -> list[Path]:
+        """All the files that it plays."""
+        return [path for source in self.sources for path in source.paths]
+
     def __iter__(self) -> Iterator[Frame]:
-        index = 0
-        start: float | None = 0.0
-        for source in self.sources:
-            end = start
-            for frame in source:
+        return self._play(_Place())
+
+    def after(self, bookmark: Any, next_index: int | None = None) -> Iterator[Frame]:
+        """The frames that follow the one with this `bookmark`, as a full pass gives them.
+
+        A live stream goes on from the present, and numbers its frames from `next_index` if that is given.
+        """
+        if next_index is not None:
+            raise ValueError("Only a live stream can go on at another index than the next.")
+        return self._play(_Place(*bookmark))
+
+    def stop(self) -> None:
+        """End a live stream's iteration. Safe from a signal handler or another thread."""
+
+    def _play(self, place: _Place) -> Iterator[Frame]:
+        index, first, start, end, within = place
+        for number, source in enumerate(self.sources[first:], first):
+            for frame, mark in _marked(source, within):
                 time = None
                 if self.given_fps:
                     time = index / self.given_fps
                 elif start is not None and frame.time is not None and source.fps:
                     time = start + frame.time
                     end = time + 1 / source.fps
-                yield replace(frame, index=index, time=time)
+                bookmark = list(_Place(index + 1, number, start, end, mark))
+                yield replace(frame, index=index, time=time, bookmark=bookmark)
                 index += 1
-            start = end if source.fps else None
+            start = end = end if source.fps else None
+            within = None
+
+
+def _marked(source: ImageSequence | Video, after: Any) -> Iterator[tuple[Frame, Any]]:
+    """A source's frames after a mark, if any, each with its own mark."""
+    if isinstance(source, ImageSequence):
+        frames = islice(source, 0 if after is None else after + 1, None)
+        return ((frame, frame.index) for frame in frames)
+    return ((frame, frame.bookmark) for frame in (source if after is None else source.after(after)))
 
 
 def read_frames(*inputs: str | Path, fps: float | None = None) -> Recording:

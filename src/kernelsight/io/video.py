@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 
@@ -23,7 +24,7 @@ class Video:
     """Decodes in order on each pass. Damage shows as a frame whose `read` raises `InputError`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.paths = path, [path]
         with self._open() as container:
             stream = container.streams.video[0]
             self.frame_count = stream.frames or None
@@ -36,7 +37,7 @@ class Video:
             if isinstance(picture, str):
                 place = f"frame {index}, after {max(time, 0):.1f} s"
                 message = f"{self.path} {picture} at {place}. Copy or export the video again."
-                yield Frame(index, None, name, partial(_refuse, message))
+                yield Frame(index, None, name, partial(_refuse, message), bookmark=index)
                 continue
             # A raw stream has no timestamps, and those of joined files start over.
             expected = time + 1 / self.fps
@@ -46,7 +47,10 @@ class Video:
                 if start is None or picture.time - start < time - 1:
                     start = picture.time - expected
                 time = picture.time - start
-            yield Frame(index, time, name, partial(self._load, picture, Lock()))
+            yield Frame(index, time, name, partial(self._load, picture, Lock()), bookmark=index)
+
+    def after(self, bookmark: int) -> Iterator[Frame]:
+        return islice(self, bookmark + 1, None)
 
     def _open(self) -> InputContainer:
         try:
