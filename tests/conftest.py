@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import cv2
@@ -57,3 +61,57 @@ def command(capsys):
         return stop.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+class Cluster:
+    """A real Dask scheduler at `address`, and two worker processes, all on loopback."""
+
+    def __init__(self, folder):
+        self._folder, self.workers = folder, []
+        file = folder / "scheduler.json"
+        self._scheduler = self._start("scheduler", "--port=0", f"--scheduler-file={file}")
+        deadline = time.monotonic() + 60
+        while not (file.exists() and file.read_text().endswith("}")):
+            assert time.monotonic() < deadline, f"no scheduler: see {folder}"
+            time.sleep(0.05)
+        self.address = json.loads(file.read_text())["address"]
+
+    def kill_worker(self):
+        """As `kill -9` does."""
+        worker = self.workers.pop(0)
+        worker.kill()
+        worker.wait()
+
+    def fill(self):
+        """Start workers until there are two."""
+        from distributed import Client
+
+        options = "--nthreads=1", "--no-nanny", f"--local-directory={self._folder}"
+        self.workers += [self._start("worker", self.address, *options) for _ in range(2 - len(self.workers))]
+        with Client(self.address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+
+    def stop(self):
+        for process in (*self.workers, self._scheduler):
+            process.kill()
+            process.wait()
+
+    def _start(self, role, *options):
+        local = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
+        with (self._folder / "log").open("a") as log:
+            return subprocess.Popen([sys.executable, "-m", "dask", role, *options, *local], stderr=log)
+
+
+@pytest.fixture(scope="session")
+def _cluster(tmp_path_factory):
+    pytest.importorskip("distributed")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def scheduler(_cluster):
+    """The session's `Cluster`, with any worker that an earlier test killed replaced."""
+    _cluster.fill()
+    return _cluster

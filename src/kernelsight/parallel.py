@@ -24,9 +24,28 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 
 @contextmanager
+def one_core() -> Iterator[None]:
+    """For a Dask task, since a worker runs one for each of its cores. Also a decorator.
+
+    BLAS and OpenCV stay at one thread afterwards: their settings also hold for the worker's other tasks.
+    """
+    import cv2
+
+    before = numba.get_num_threads()
+    one_blas_thread()
+    cv2.setNumThreads(1)
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
+
+
+@contextmanager
 def worker_threads() -> Iterator[Executor]:
     """As many threads as Numba may use, which joblib lowers in its workers, with one BLAS thread each."""
-    with one_blas_thread(), ThreadPoolExecutor(numba.get_num_threads()) as pool:
+    count = numba.get_num_threads()
+    with one_blas_thread(), ThreadPoolExecutor(count, "", numba.set_num_threads, (count,)) as pool:
         yield pool
 
 

@@ -52,6 +52,7 @@ class AerialDetector(Detector):
         model: AerialModel | str | Path | None = None,
         vehicle_length: float | None = None,
         parked: bool = False,
+        scheduler: str | None = None,
     ) -> None:
         low, high = LENGTH_LIMITS_PX
         if vehicle_length is not None and not low <= vehicle_length <= high:
@@ -66,7 +67,7 @@ class AerialDetector(Detector):
             "parked": parked,
             "key_stride": 1,
         }
-        self._parked = parked
+        self._parked, self._scheduler = parked, scheduler
         self.source = self.model.source
         self._window, self._tracker = SlidingWindow(), _Tracker()
 
@@ -110,8 +111,10 @@ class AerialDetector(Detector):
         }
 
     @classmethod
-    def from_state(cls, state: State) -> "AerialDetector":
-        detector = cls(AerialModel.from_state(state["model"]), parked=state["parked"])
+    def from_state(
+        cls, state: State, frames: Iterable[Frame] = (), scheduler: str | None = None
+    ) -> "AerialDetector":
+        detector = cls(AerialModel.from_state(state["model"]), parked=state["parked"], scheduler=scheduler)
         detector.options, detector._window = dict(state["options"]), SlidingWindow.from_state(state["window"])
         detector._tracker = _Tracker.from_state(state["tracker"])
         return detector

@@ -1,0 +1,60 @@
+"""Running tasks on a Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import kernelsight
+from kernelsight.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+WAIT_SECONDS = 10.0
+
+
+@contextmanager
+def connect(address: str) -> Iterator["Client"]:
+    """A client of the scheduler at `address`, whose workers all run this version of kernelsight."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask. Run: pip install 'kernelsight[cluster]'") from error
+    try:
+        client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
+            "and give the address that it prints, such as tcp://HOST:8786."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError as error:
+            raise InputError(
+                f"The scheduler at {address} has no workers. Start some with `dask worker {address}`."
+            ) from error
+        _check_versions(client)
+        try:
+            yield client
+        except distributed.KilledWorker as error:
+            raise InputError(
+                f"Several workers of {address} died on one task. Read their logs: they may need more memory."
+            ) from error
+
+
+def task_slots(client: "Client") -> int:
+    """How many tasks the cluster runs at once."""
+    return max(1, sum(client.nthreads().values()))
+
+
+def _check_versions(client: "Client") -> None:
+    # A lambda travels as code, so it also runs on a worker that lacks this package.
+    versions = client.run(lambda: __import__("kernelsight").__version__, on_error="return")
+    for worker, version in versions.items():
+        if version != kernelsight.__version__ and not isinstance(version, OSError):  # or it just left
+            has = f"kernelsight {version}" if isinstance(version, str) else "no working kernelsight"
+            raise InputError(
+                f"The worker {worker} has {has}, but this is {kernelsight.__version__}. "
+                "Install the same version on every machine, and restart the workers."
+            )
