@@ -45,6 +45,7 @@ class Frame:
         (height, width, 3) in RGB order. It may return grey or colour whatever `grey` asks for.
     peek : gives the header. Without it, `header` reads the pixels.
     bookmark : JSON values from which `Recording.after` finds the frames that follow this one.
+    preview : takes a longest side, and returns pixels of at least that size, for less than `load` costs.
     """
 
     index: int
@@ -53,6 +54,7 @@ class Frame:
     load: Callable[[Window | None, bool], np.ndarray]
     peek: Callable[[], Header] | None = None
     bookmark: Any = None
+    preview: Callable[[int], np.ndarray] | None = None
 
     @classmethod
     def from_array(
@@ -82,6 +84,21 @@ class Frame:
         if grey == (pixels.ndim == 2):
             return np.ascontiguousarray(pixels)
         return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB)
+
+    def reduced(self, longest: int) -> np.ndarray:
+        """RGB pixels, made smaller if a side is over `longest`. Raises `InputError` as `read` does."""
+        pixels = self.preview(longest) if self.preview else self.load(None, False)
+        own = pixels.shape[1], pixels.shape[0]
+        size = fitted(self.header().size if self.preview else own, longest)
+        if size != own:
+            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else np.ascontiguousarray(pixels)
+
+
+def fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    """The width and height of `Frame.reduced`."""
+    zoom = min(1.0, longest / max(size))
+    return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
 
 
 def crop(pixels: np.ndarray, window: Window | None) -> np.ndarray:

@@ -1,18 +1,37 @@
 """Still images as the frames of a recording."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, BinaryIO
 
-import cv2
 import numpy as np
+from PIL import (  # noqa: F401 (importing a plug-in puts it into Image.OPEN)
+    BmpImagePlugin,
+    Image,
+    Jpeg2KImagePlugin,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from kernelsight.errors import InputError
-from kernelsight.frame import Frame, Window, crop
+from kernelsight.frame import Frame, Header, Window
+from kernelsight.io.georeference import Georeference
 from kernelsight.io.intensity import IntensityScale
+from kernelsight.io.picture import INSTALL_GEO, Picture, quietly, undecodable
+from kernelsight.io.still import HEADER_ERRORS, MissingExtraError, PlainTiff, Still
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", ".jp2")
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm"),
+    *(".jp2", ".j2k", ".ntf", ".nitf", ".nsf"),
+)
+_PILLOW_FORMATS = "JPEG", "PNG", "TIFF", "JPEG2000", "BMP", "WEBP", "PPM"
+_GDAL_DRIVERS = {"TIFF": "GTiff", "JPEG2000": "JP2OpenJPEG", "NITF": "NITF"}
 _IMAGES_FOR_SCALE = 5
 
 
@@ -24,45 +43,126 @@ class ImageSequence:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = list(paths)
         self.frame_count = len(self.paths)
+        self._base = Path.cwd()
 
     def __iter__(self) -> Iterator[Frame]:
-        for index, path in enumerate(self.paths):
-            yield Frame(index, None, str(path), partial(self._load, path))
+        for index in range(self.frame_count):
+            file = self.file(index)
+            yield Frame(index, None, file.name, file.load, file.peek, preview=file.preview)
 
-    def _load(self, path: Path, window: Window | None, grey: bool) -> np.ndarray:
-        pixels = crop(_decode(path, grey), window)
-        if pixels.dtype != np.uint8:
-            pixels = self._scale.apply(pixels)
-        return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    def file(self, index: int) -> "ImageFile":
+        return ImageFile(self._base / self.paths[index], str(self.paths[index]), lambda: self._scale)
 
     @cached_property
     def _scale(self) -> IntensityScale:
-        return IntensityScale.fit(self._deep_images())
+        return IntensityScale.fit(self._deep_samples())
 
-    def _deep_images(self) -> Iterator[np.ndarray]:
-        """The first readable image of more than 8 bits from each part of the sequence."""
+    def _deep_samples(self) -> Iterator[np.ndarray]:
+        """From the first readable image of more than 8 bits in each part of the sequence."""
         for part in np.array_split(np.arange(self.frame_count), _IMAGES_FOR_SCALE):
             for index in part:
                 with suppress(InputError):
-                    if (pixels := _decode(self.paths[index], grey=False)).dtype != np.uint8:
-                        yield pixels
+                    if (samples := self.file(index).samples()) is not None:
+                        yield samples
                         break
 
 
-def _decode(path: Path, grey: bool) -> np.ndarray:
-    """Grey or BGR pixels at the file's own depth, turned as its EXIF tag says."""
-    try:
-        # Unlike imread, imdecode refuses a cut JPEG, and leaves non-ASCII paths to Python.
-        data = np.fromfile(path, np.uint8)
-    except OSError as error:
-        raise InputError(f"{path} cannot be opened ({error.strerror}). Restore or remove it.") from error
-    # OpenCV cannot turn a floating-point colour TIFF to grey while it decodes.
-    direct = grey and path.suffix.lower() not in (".tif", ".tiff")
-    with suppress(cv2.error):
-        pixels = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | (0 if direct else cv2.IMREAD_ANYCOLOR))
-        if pixels is not None:
-            return pixels
-    raise InputError(
-        f"{path} cannot be decoded: it is cut, damaged, over 2^30 pixels or not an image. "
-        "Copy it again, or remove it."
-    )
+class ImageFile:
+    """One image of a sequence. A pickle holds the sequence's `scale` itself, and not the way to get it."""
+
+    def __init__(
+        self, path: Path, name: str, scale: Callable[[], IntensityScale] | IntensityScale | None
+    ) -> None:
+        self.path, self.name, self._scale = path, name, scale
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            scale = self._needed_scale()
+        except InputError:  # it may yet be readable where it is going
+            scale = self._fixed_scale()
+        return ImageFile, (self.path, self.name, scale)
+
+    def peek(self) -> Header:
+        size = self._picture.size
+        try:
+            georeference = self.georeference()
+        except MissingExtraError:
+            georeference = None
+        return Header(size, self._picture.windowed, georeference and georeference.metres_per_pixel(size))
+
+    def load(self, window: Window | None, grey: bool) -> np.ndarray:
+        with self._explaining():
+            return self._picture.read(window, grey, self._needed_scale())
+
+    def preview(self, longest: int) -> np.ndarray:
+        with self._explaining():
+            return self._picture.preview(longest, self._needed_scale())
+
+    def samples(self) -> np.ndarray | None:
+        """Values to fit a scale to, if it needs one."""
+        with self._explaining():
+            samples = self._picture.samples() if self._picture.deep else np.empty(0)
+        return samples if samples.size else None
+
+    def georeference(self) -> Georeference | None:
+        return self._picture.georeference()
+
+    def _needed_scale(self) -> IntensityScale | None:
+        return self._fixed_scale() if self._picture.deep else None
+
+    def _fixed_scale(self) -> IntensityScale | None:
+        return self._scale() if callable(self._scale) else self._scale
+
+    @cached_property
+    def _picture(self) -> Picture:
+        with self._explaining(), self.path.open("rb") as file:
+            try:
+                return _open(self.path, self.name, file)
+            except InputError:
+                raise
+            except HEADER_ERRORS as error:
+                raise undecodable(self.name) from error
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"{self.name} cannot be opened ({error.strerror}). Restore or remove it."
+            ) from error
+        except MemoryError as error:
+            raise InputError(f"{self.name} does not fit in memory. Cut it into smaller images.") from error
+
+
+def _open(path: Path, name: str, file: BinaryIO) -> Picture:
+    """By what the file holds, whatever it is called."""
+    start = file.read(16)
+    file.seek(0)
+    format = "NITF" if start.startswith((b"NITF", b"NSIF")) else _pillow_format(start)
+    if format is None:
+        raise undecodable(name)
+    tags = _tiff_tags(file, start) if format == "TIFF" else {}
+    if format in _GDAL_DRIVERS and find_spec("rasterio"):
+        from kernelsight.io.raster import Raster
+
+        return Raster(path, name, _GDAL_DRIVERS[format], tags)
+    if format == "NITF":
+        raise InputError(f"{name} is NITF, which needs rasterio. {INSTALL_GEO}")
+    return PlainTiff(path, name, tags) if format == "TIFF" else Still(path, name, format, file)
+
+
+def _pillow_format(start: bytes) -> str | None:
+    tests = ((format, Image.OPEN[format][1]) for format in _PILLOW_FORMATS)
+    return next((format for format, accepts in tests if accepts and accepts(start)), None)
+
+
+def _tiff_tags(file: BinaryIO, start: bytes) -> Mapping[int, Any]:
+    """GDAL does not tell the orientation, and Pillow opens few kinds of TIFF as images."""
+    if start.startswith(b"MM\0+"):  # Pillow misreads big-endian BigTIFF
+        return {}
+    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start.startswith(b"II+") else start[:8])
+    file.seek(tags.next or 0)
+    with quietly():
+        tags.load(file)
+    return tags

@@ -7,6 +7,7 @@ import numpy as np
 
 _SAMPLES_PER_IMAGE = 250_000
 _OUTLIER_PERCENT = 0.05
+_ROWS_AT_ONCE = 256
 
 
 class IntensityScale(NamedTuple):
@@ -35,7 +36,12 @@ class IntensityScale(NamedTuple):
         return cls(low - headroom, high + headroom)
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
-        levels = np.clip(pixels.astype(np.float32), self.black, self.white)
-        levels -= self.black
-        levels *= 256 / (self.white - self.black)
-        return np.minimum(np.nan_to_num(levels, copy=False), 255).astype(np.uint8)
+        result = np.empty(pixels.shape, np.uint8)
+        for top in range(0, len(pixels), _ROWS_AT_ONCE):  # a giant image has no room for a float copy
+            rows = slice(top, top + _ROWS_AT_ONCE)
+            levels = pixels[rows].astype(np.result_type(pixels.dtype, np.float32))
+            np.clip(levels, self.black, self.white, out=levels)
+            levels -= self.black
+            levels *= 256 / (self.white - self.black)
+            result[rows] = np.minimum(np.nan_to_num(levels, copy=False), 255)
+        return result
