@@ -6,9 +6,8 @@ from pathlib import Path
 
 from common import DATA, print_table, timed
 
-from kernelsight import AerialDetector, TrafficDetector, count, read_frames, write_report, write_run
+from kernelsight import AerialDetector, TrafficDetector, count, detect_into, read_frames, write_report
 from kernelsight.analysis.tracking import Tracker
-from kernelsight.report.album import run_keeping_pictures
 
 CLIPS = {"traffic": DATA / "traffic/tollroad/day-noon", "aerial": DATA / "aerial/kit/train/MunichCrossroad02"}
 
@@ -16,17 +15,22 @@ CLIPS = {"traffic": DATA / "traffic/tollroad/day-noon", "aerial": DATA / "aerial
 def measure(scene, detector, out):
     """Everything after the search is timed on its own, by replaying the finished results."""
     frames = read_frames(CLIPS[scene])
-    about = {"scene": scene, "inputs": frames.inputs, "model": {}, "options": {}, "overwrite": True}
-    start = time.perf_counter()
-    results = list(run_keeping_pictures(detector, frames, out))
-    write_run(out, results, **about)
+    start, results = time.perf_counter(), []
+    detect_into(out, detector, frames, overwrite=True, watch=results.append)
     searching, tracker = time.perf_counter() - start, Tracker()
     _, tracking = timed(lambda: [tracker.push(result) for result in results])
     _, reporting = timed(lambda: write_report(out))
     _, counting = timed(lambda: count(out, ["line:0,280,640,280"]))
     added = tracking + reporting + counting
-    rate = len(results) / (searching + reporting)
-    return [CLIPS[scene].name, rate, tracking, reporting, counting, f"{added / (searching - tracking):.1%}"]
+    rate = len(results) / searching
+    return [
+        CLIPS[scene].name,
+        rate,
+        tracking,
+        reporting,
+        counting,
+        f"{added / (searching - tracking - reporting):.1%}",
+    ]
 
 
 if __name__ == "__main__":

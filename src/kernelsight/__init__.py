@@ -1,9 +1,14 @@
 """Vehicle detection on a CPU, built on multiple kernel learning."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+from kernelsight.compile_cache import prepare_cache
+
 __version__ = "0.1.0"
+
+prepare_cache(Path(__file__).parent)
 
 # Names load on first use, so that the command line starts without Numba or scikit-learn.
 _MODULE_OF = {
@@ -36,6 +41,8 @@ _MODULE_OF = {
     "Line": "analysis.crossings",
     "Run": "io.run",
     "train_traffic": "traffic.training",
+    "detect_into": "jobs.camera",
+    "detect_batch": "jobs.batch",
     "evaluate": "analysis.evaluation",
     "export_run": "report.export",
     "kernel_family": "learning.kernels",

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kernelsight.aerial.model import BUNDLED
-from kernelsight.report.demo import JUNCTION_FRAMES
+from kernelsight.jobs.demo import JUNCTION_FRAMES
 
 
 def test_detect_then_evaluate(command, write_clip, flight, flight_images, tmp_path):

@@ -1,10 +1,11 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
-from kernelsight import Detections, Frame, FrameResult, InputError, write_run
+from kernelsight import Detections, Frame, FrameResult, InputError, detect_into
 from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.tracking import Tracker
-from kernelsight.report.album import run_keeping_pictures
 
 WIDTH, HEIGHT = 400, 200
 
@@ -12,8 +13,17 @@ WIDTH, HEIGHT = 400, 200
 class Script(Detector):
     """Every tenth frame a vehicle enters at the left of a lane at y = 50, and drives 20 px a frame."""
 
-    def __init__(self, label):
-        self.label, self._tracker = label, Tracker()
+    scene = "traffic"
+
+    def __init__(self, label, journal):
+        self.label, self.journal, self._tracker = label, journal, Tracker()
+        self.source, self.options = {}, {"adapt": bool(journal)}
+
+    def get_state(self):
+        return {}
+
+    def set_state(self, state, frames=()):
+        pass
 
     def _search_next(self, frame):
         try:
@@ -33,6 +43,10 @@ class Script(Detector):
         return []
 
 
+class Listed(list):
+    files, live, given_fps = (), False, None
+
+
 @pytest.fixture
 def make_run(tmp_path):
     """Writes a run of `Script`, over frames whose grey level is their index."""
@@ -44,10 +58,10 @@ def make_run(tmp_path):
             return np.full((HEIGHT, WIDTH), index % 256, np.uint8)
 
         footage = [Frame(i, fps and i / fps, "", lambda *_, i=i: load(i)) for i in range(frames)]
-        detector, out = Script(label), tmp_path / name
-        detector.journal = journal
-        run = {"inputs": [f"{name}.mp4"], "model": {}, "options": {"adapt": bool(journal)}}
-        write_run(out, run_keeping_pictures(detector, footage, out), scene="traffic", overwrite=True, **run)
-        return out
+        footage = Listed(footage)
+        footage.inputs = (f"{name}.mp4",)
+        with pytest.raises(InputError, match="No frame") if len(broken) == frames else nullcontext():
+            detect_into(tmp_path / name, Script(label, journal), footage, overwrite=True)
+        return tmp_path / name
 
     return make

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import tee
-from typing import Any
+from typing import Any, ClassVar
 
 from kernelsight.analysis.tracking import Tracker
 from kernelsight.detections import WORKING_POINT, Detections, FrameResult, gather
@@ -22,6 +22,7 @@ class Detector(ABC):
     source : the name and checksum of the model's file, if it came from one.
     """
 
+    scene: ClassVar[str] = "aerial"
     options: dict[str, Any]
     source: dict[str, str]
     _tracker: Tracker
@@ -59,8 +60,17 @@ class Detector(ABC):
             rest = [done for result in self._search_rest() for done in tracker.push(result)]
         return rest + tracker.finish()
 
+    def end_tracks(self, highest_id: int = 0) -> list[FrameResult]:
+        """Before a gap in the recording. Later tracks also avoid the ids up to `highest_id`."""
+        self._tracker.skip_ids(highest_id)
+        return self._tracker.finish()
+
     @abstractmethod
     def get_state(self) -> State: ...
+
+    def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:
+        """Go on from where a detector with the same model and options stood in the recording `frames`."""
+        raise NotImplementedError
 
     @abstractmethod
     def _search_next(self, frame: Frame) -> list[FrameResult]: ...

@@ -56,6 +56,10 @@ class Tracker:
         self._settled, self._previous = {}, []
         return released
 
+    def skip_ids(self, highest: int) -> None:
+        """New tracks get ids above this one."""
+        self._last_id = max(self._last_id, highest)
+
     def get_state(self) -> State:
         return {
             "linker": self._linker.get_state(),

@@ -15,7 +15,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Another seed draws another scene.")] = 0,
 ) -> None:
     """Detect vehicles in a simulated flight and at a simulated junction. Needs no files."""
-    from kernelsight.report.demo import run_flight_demo, run_junction_demo
+    from kernelsight.jobs.demo import run_flight_demo, run_junction_demo
 
     typer.echo("This footage is simulated. The detectors and their bundled models are the real ones.")
     for name, wanted, run in (

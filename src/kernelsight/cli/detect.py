@@ -1,15 +1,20 @@
 """`kernelsight detect`: footage in, a run folder out."""
 
+import itertools
+import os
+import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kernelsight.cli.display import showing_progress
-from kernelsight.cli.export import Format, export
 from kernelsight.errors import InputError
 from kernelsight.progress import Progress
 
@@ -17,14 +22,14 @@ if TYPE_CHECKING:
     from kernelsight.analysis.detector import Detector
     from kernelsight.detections import FrameResult
     from kernelsight.io.frames import Recording
-    from kernelsight.io.results import RunSummary
 
 app = typer.Typer(no_args_is_help=True, help="Find vehicles in footage.")
 
 Inputs = Annotated[
     list[str],
     typer.Argument(
-        metavar="INPUT...", help="A video, a folder of frames or images. Several are one recording."
+        metavar="INPUT...",
+        help="A video, a folder of frames, images or a URL. Several are one recording.",
     ),
 ]
 Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")]
@@ -33,8 +38,11 @@ MinScore = Annotated[float, typer.Option(min=0, max=1, help="Write the boxes fro
 Fps = Annotated[float | None, typer.Option(help="Frames a second, for frames without times.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command wrote there.")]
 Video = Annotated[bool, typer.Option("--video", help="Also write annotated.mp4, with boxes and tracks.")]
+Batch = Annotated[bool, typer.Option("--batch", help="Each input is a camera, with its own folder in OUT.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
 
 _PROBLEMS_SHOWN = 10
+_STOPPED, _INTERRUPTED = "Stopped. The same command goes on from here.", 130
 
 
 @app.command()
@@ -52,24 +60,19 @@ def aerial(
         bool, typer.Option("--parked", help="Also find standing vehicles, and search unrelated stills alone.")
     ] = False,
     video: Video = False,
+    batch: Batch = False,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the moving vehicles, or all, in footage or stills from an aircraft or a drone."""
-    from kernelsight.io.frames import read_frames
-
-    frames = read_frames(*inputs, fps=fps)
-    _check_video(out, video, overwrite)
-
     from kernelsight.aerial.detector import AerialDetector
 
-    started = time.perf_counter()
-    detector = AerialDetector(model, vehicle_length, parked)
-    detector.options["fps"] = fps
-    run = {"scene": "aerial", "model": detector.source, "options": detector.options}
-    summary = _write(out, detector, frames, min_score=min_score, overwrite=overwrite, **run)
-    if vehicle_length is None:
-        typer.echo(f"A car is about {detector.vehicle_length:g} px long here. If not, give --vehicle-length.")
-    _conclude(summary, out, time.perf_counter() - started, video)
+    make_detector = partial(AerialDetector, model and model.absolute(), vehicle_length, parked)
+    options: dict[str, Any] = {"fps": fps, "min_score": min_score, "video": video, "overwrite": overwrite}
+    if batch:
+        _detect_each(make_detector, inputs, out, scheduler=scheduler, **options)
+    else:
+        _detect(partial(make_detector, scheduler=scheduler), inputs, out, **options)
 
 
 @app.command()
@@ -98,78 +101,121 @@ def traffic(
         Path | None, typer.Option(help="Save what was learned, as --model for this camera's next recording.")
     ] = None,
     video: Video = False,
+    batch: Batch = False,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the vehicles in video from a fixed camera, learning the scene while watching."""
-    from kernelsight.io.atomic import check_target
-    from kernelsight.io.frames import read_frames
-
-    frames = read_frames(*inputs, fps=fps)
-    _check_video(out, video, overwrite)
     if save_model and no_adapt:
         raise InputError("With --no-adapt nothing is learned. Leave out --save-model or --no-adapt.")
-    if save_model:
-        check_target(save_model, overwrite)
-        if out.resolve().is_relative_to(save_model.resolve()):
-            raise InputError(f"{save_model} will hold the results. Give --save-model a file's name.")
+    if save_model and out.resolve().is_relative_to(save_model.resolve()):
+        raise InputError(f"{save_model} will hold the results. Give --save-model a file's name.")
+    if batch and (save_model or (teacher and Path(teacher).is_file())):
+        raise InputError("--save-model and a teacher's table are for one camera. Leave them out of a batch.")
+    if scheduler and not batch:
+        raise InputError("One camera's frames can't be shared out. Add --batch, or leave out --scheduler.")
 
     from kernelsight.traffic.detector import TrafficDetector
 
-    started = time.perf_counter()
-    detector = TrafficDetector(model, not no_adapt, teacher, min_height)
-    detector.options["fps"] = fps
-    run = {"scene": "traffic", "model": detector.source, "options": detector.options}
-    summary = _write(out, detector, frames, min_score=min_score, overwrite=overwrite, **run)
-    if save_model:
-        detector.save(save_model)
-        typer.echo(f"For this camera's next recording, give: --model {save_model}")
-    _conclude(summary, out, time.perf_counter() - started, video)
+    make_detector = partial(TrafficDetector, model and model.absolute(), not no_adapt, teacher, min_height)
+    options: dict[str, Any] = {"fps": fps, "min_score": min_score, "video": video, "overwrite": overwrite}
+    if batch:
+        _detect_each(make_detector, inputs, out, scheduler=scheduler, **options)
+    else:
+        _detect(make_detector, inputs, out, save_model=save_model, **options)
 
 
-def _check_video(out: Path, wanted: bool, overwrite: bool) -> None:
-    if wanted:
-        from kernelsight.io.atomic import check_target
-        from kernelsight.io.results import VIDEO_FILE
+def _detect(
+    make_detector: Callable[[], "Detector"], inputs: list[str], out: Path, fps: float | None, **options: Any
+) -> None:
+    from kernelsight.io.frames import read_frames
 
-        check_target(out / VIDEO_FILE, overwrite)
+    footage = read_frames(*inputs, fps=fps)
 
+    from kernelsight.jobs.camera import detect_into
 
-def _followed(
-    results: Iterable["FrameResult"], count: int | None, progress: Progress
-) -> Iterator["FrameResult"]:
-    """Pass results on, showing progress and the first problems."""
-    progress("Getting ready (the first run after installing also compiles)", 0)
-    problems = 0
-    for done, result in enumerate(results, 1):
-        progress("Detecting", min(done / count, 1) if count else 0)
-        problems += result.problem is not None
-        if result.problem and problems <= _PROBLEMS_SHOWN:
-            print(f"Left out: {result.problem}", file=sys.stderr)
-        yield result
-
-
-def _write(out: Path, detector: "Detector", frames: "Recording", **run: Any) -> "RunSummary":
-    from kernelsight.io.results import write_run
-    from kernelsight.report.album import run_keeping_pictures
-
-    with showing_progress() as progress:
-        results = _followed(run_keeping_pictures(detector, frames, out), frames.frame_count, progress)
-        summary = write_run(out, results, inputs=[Path(path).absolute() for path in frames.inputs], **run)
-    if summary.left_out == summary.frames:
-        raise InputError(f"No frame could be searched. {summary.problems[0]}")
-    return summary
-
-
-def _conclude(summary: "RunSummary", out: Path, seconds: float, video: bool) -> None:
-    from kernelsight.report.run_page import write_report
-
-    searched = summary.frames - summary.left_out
-    typer.echo(f"{summary.boxes} boxes in {searched} frames ({seconds:.1f} s): {out / 'detections.csv'}")
-    typer.echo(f"To check the run and draw counting lines, open {write_report(out)}")
-    if video:
-        export(out, Format.video, overwrite=True)  # `_check_video` has asked
+    started, detector = time.perf_counter(), make_detector()
+    with showing_progress() as progress, _stopping(footage.stop) as stop:
+        watch = _watcher(footage, progress)
+        outcome = detect_into(out, detector, footage, watch=watch, stop=stop, **options)
+    summary, seconds = outcome.summary, time.perf_counter() - started
+    if outcome.resumed_at is not None:
+        typer.echo(f"Resumed at frame {outcome.resumed_at}.")
+    if detector.options.get("vehicle_length_given") is False:
+        length = detector.options["vehicle_length"]
+        typer.echo(f"A car is about {length:g} px long here. If not, give --vehicle-length.")
+    if summary.frames:
+        searched = summary.frames - summary.left_out
+        typer.echo(f"{summary.boxes} boxes in {searched} frames ({seconds:.1f} s): {out / 'detections.csv'}")
+        typer.echo(f"To check the run and draw counting lines, open {out / 'report.html'}")
+        if options.get("save_model"):
+            typer.echo(f"For this camera's next recording, give: --model {options['save_model']}")
     if summary.left_out:
-        typer.echo(
-            f"{summary.left_out} of {summary.frames} frames left out: see {out / 'frames.csv'}", err=True
-        )
-        raise typer.Exit(1)
+        typer.echo(_left_out(summary.left_out, summary.frames, out), err=True)
+    if not outcome.finished:
+        typer.echo(_STOPPED, err=True)
+        raise typer.Exit(0 if footage.live else _INTERRUPTED)
+    raise typer.Exit(1 if summary.left_out else 0)
+
+
+def _detect_each(
+    make_detector: Callable[[], "Detector"], inputs: list[str], out: Path, **options: Any
+) -> None:
+    from kernelsight.jobs.batch import detect_batch
+
+    code = 0
+    with showing_progress() as progress, _stopping() as stop:
+        progress("Detecting", 0)
+        for done, camera in enumerate(detect_batch(out, make_detector, inputs, stop=stop, **options), 1):
+            progress("Detecting", done / len(inputs))
+            if (record := camera.record) is None:
+                print(f"Error in {camera.out.name}: {camera.error}", file=sys.stderr)
+                code = 2
+            elif record["finished"]:
+                print(f"{record['boxes']} boxes in {record['frames']} frames: {camera.out / 'report.html'}")
+                if record["left_out"]:
+                    print(_left_out(record["left_out"], record["frames"], camera.out), file=sys.stderr)
+                    code = code or 1
+    if stop.is_set():
+        typer.echo(_STOPPED, err=True)
+    raise typer.Exit(_INTERRUPTED if stop.is_set() else code)
+
+
+def _left_out(count: int, frames: int, out: Path) -> str:
+    return f"{count} of {frames} frames left out: see {out / 'frames.csv'}"
+
+
+def _watcher(footage: "Recording", progress: Progress) -> Callable[["FrameResult"], None]:
+    """Shows progress and the first problems."""
+    progress("Getting ready (the first run after installing also compiles)", 0)
+    step = "Watching (Ctrl-C stops)" if footage.live else "Detecting"
+    count, problems = footage.frame_count, itertools.count()
+
+    def watch(result: "FrameResult") -> None:
+        progress(step, min((result.index + 1) / count, 1) if count else 0)
+        if result.problem and (next(problems) < _PROBLEMS_SHOWN or footage.live):
+            print(f"Left out: {result.problem}", file=sys.stderr)
+
+    return watch
+
+
+@contextmanager
+def _stopping(also: Callable[[], None] = lambda: None) -> Iterator[Event]:
+    """The first Ctrl-C or SIGTERM sets the event. A second acts as usual."""
+    stop = Event()
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def on_signal(*_: object) -> None:
+        restore()
+        stop.set()
+        also()
+        os.write(2, b"Stopping at a checkpoint. Press Ctrl-C again to stop at once.\n")
+
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        restore()

@@ -27,6 +27,12 @@ def replacing(path: Path) -> Iterator[Path]:
                 draft.unlink()
 
 
+def remove_drafts(folder: Path) -> None:
+    """Delete what `replacing` left when its process was killed."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        draft.unlink(missing_ok=True)
+
+
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuse a file that can't or shouldn't be written, before minutes of work and not after."""
     if path.is_dir():

@@ -5,6 +5,7 @@ import pandas as pd
 
 from kernelsight.analysis.paths import project
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
+from kernelsight.state import State
 
 TRACK_COLUMNS = (
     *("track_id", "label", "first_frame", "last_frame", "first_time", "last_time", "boxes"),
@@ -32,6 +33,7 @@ class TrackLog:
         self._open = _summarise(Detections(), np.empty((0, 2)), np.empty(0))
         self._last_seen: dict[int, tuple[int, float]] = {}
         self._registered = False
+        self._batched = 0
 
     def add(self, result: FrameResult) -> pd.DataFrame | None:
         """Take the next result. Now and then, return the tracks that have ended."""
@@ -45,7 +47,8 @@ class TrackLog:
         elif self._registered:
             centre[:] = np.nan
         self._batch.append((boxes, centre, np.full(len(boxes), time)))
-        if len(self._batch) < _BATCH_FRAMES:
+        self._batched += 1
+        if self._batched < _BATCH_FRAMES:
             return None
         self._last_seen = {
             track: (frame, then)
@@ -59,11 +62,32 @@ class TrackLog:
         self._last_seen = {}
         return self._take_ended()
 
+    def get_state(self) -> State:
+        boxes, centre, time = self._joined_batch()
+        return {
+            "batch": [boxes.columns(), centre, time],
+            "batched": self._batched,
+            "open": {name: column.to_numpy() for name, column in self._open.items()},
+            "open_ids": self._open.index.to_numpy(),
+            "last_seen": [[track, *seen] for track, seen in self._last_seen.items()],
+            "registered": self._registered,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "TrackLog":
+        log, (columns, centre, time) = cls(), state["batch"]
+        log._batch, log._batched = [(Detections(**columns), centre, time)], state["batched"]
+        log._open, log._registered = pd.DataFrame(state["open"], state["open_ids"]), state["registered"]
+        log._last_seen = {track: (frame, then) for track, frame, then in state["last_seen"]}
+        return log
+
+    def _joined_batch(self) -> tuple[Detections, np.ndarray, np.ndarray]:
+        boxes, centres, times = zip((Detections(), np.empty((0, 2)), np.empty(0)), *self._batch, strict=True)
+        return Detections.concatenate(boxes), np.concatenate(centres), np.concatenate(times)
+
     def _take_ended(self) -> pd.DataFrame:
-        if self._batch:
-            boxes, centres, times = zip(*self._batch, strict=True)
-            new = _summarise(Detections.concatenate(boxes), np.concatenate(centres), np.concatenate(times))
-            self._open, self._batch = _merge(pd.concat([self._open, new])), []
+        self._open = _merge(pd.concat([self._open, _summarise(*self._joined_batch())]))
+        self._batch, self._batched = [], 0
         alive = self._open.index.isin(self._last_seen)
         ended, self._open = self._open[~alive], self._open[alive]
         return _describe(ended)

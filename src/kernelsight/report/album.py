@@ -1,7 +1,7 @@
 """The few pictures that a run keeps, so that its report can be made again without the footage."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,15 +11,15 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 import cv2
 import numpy as np
 
-from kernelsight.detections import WORKING_POINT, Detections, FrameResult
+from kernelsight.detections import WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.io.atomic import replacing
 from kernelsight.io.results import PICTURES_FILE
 from kernelsight.report.page import data_uri, to_jpeg
+from kernelsight.state import State
 
 if TYPE_CHECKING:
-    from kernelsight.analysis.detector import Detector
     from kernelsight.traffic.journal import Journal
 
 _INDEX = "index.json"
@@ -54,11 +54,6 @@ class Picture:
     @property
     def uri(self) -> str:
         return data_uri(self.jpeg, "image/jpeg")
-
-    def with_boxes(self, found: Detections) -> "Picture":
-        found = found[found.confidence >= WORKING_POINT]
-        rows = zip(found.label.tolist(), found.xyxy.round(1).tolist(), strict=True)
-        return replace(self, boxes=[[label, *box] for label, box in rows])
 
     def pixels(self) -> np.ndarray:
         bgr = cv2.imdecode(np.frombuffer(self.jpeg, np.uint8), cv2.IMREAD_COLOR)
@@ -122,44 +117,57 @@ class Album:
             ) from error
 
 
-def run_keeping_pictures(detector: "Detector", frames: Iterable[Frame], out: Path) -> Iterator[FrameResult]:
-    """`detector.run` for `write_run`, which also leaves an album in the run folder `out`."""
-    album = Album()
-    kept: list[Frame] = []
-    found: dict[int, Detections] = {}
+class Photographer:
+    """Chooses an album's frames while a detector runs: the first, and others evenly spread however long
+    the recording turns out to be. Most are dropped again, so they are read as late as possible."""
 
-    def watched() -> Iterator[Frame]:
-        stride = 1  # it doubles, so that the kept frames are evenly spread however long the recording is
-        for number, frame in enumerate(frames):
-            if not album.frames:
-                album.frames += _pictures([frame], _SCENE_PX)
-            elif number % stride == 0:
-                kept.append(frame)
-            if len(kept) == 2 * _MOST_FRAMES:
-                kept[:], stride = kept[1::2], 2 * stride
-            yield frame
+    def __init__(self) -> None:
+        self._scene: list[Picture] = []
+        self._kept: dict[int, Frame | Picture | None] = {}
+        self._boxes: dict[int, list[list]] = {}
+        self._stride = 1
 
-    for number, result in enumerate(detector.run(watched())):
-        if album.frames and result.index == album.frames[0].frame:
-            album.frames[0] = album.frames[0].with_boxes(result.detections)
-        elif not result.problem and any(frame.index == result.index for frame in kept):
-            found[result.index] = result.detections
-        yield result
-        if number == 0:  # the folder is now this run's, and an interrupted run keeps its scene
-            album.save(out)
-    searched = [frame for frame in kept if frame.index in found]
-    parts = np.array_split(np.arange(len(searched)), _MOST_FRAMES - 1)
-    samples = _pictures([searched[part[-1]] for part in parts if len(part)], _SAMPLE_PX)
-    album.frames += [picture.with_boxes(found[picture.frame]) for picture in samples]
-    if journal := getattr(detector, "journal", None):
-        album.add_journal(journal)
-    if album.frames:
-        album.save(out)
+    def see(self, frame: Frame) -> None:
+        if not self._scene:
+            self._scene = _pictures([frame], _SCENE_PX)
+        elif frame.index % self._stride == 0:
+            self._kept[frame.index] = frame
+        if len(self._kept) == 2 * _MOST_FRAMES:
+            self._kept, self._stride = dict(list(self._kept.items())[1::2]), 2 * self._stride
+
+    def note(self, result: FrameResult) -> None:
+        wanted = [*self._kept, *(picture.frame for picture in self._scene)]
+        if not result.problem and result.index in wanted:
+            found = result.detections[result.detections.confidence >= WORKING_POINT]
+            rows = zip(found.label.tolist(), found.xyxy.round(1).tolist(), strict=True)
+            self._boxes[result.index] = [[label, *box] for label, box in rows]
+            self._boxes = {index: boxes for index, boxes in self._boxes.items() if index in wanted}
+
+    def album(self) -> Album:
+        searched = [frame for index, frame in self._kept.items() if index in self._boxes]
+        parts = np.array_split(np.arange(len(searched)), _MOST_FRAMES - 1)
+        samples = _pictures([searched[part[-1]] for part in parts if len(part)], _SAMPLE_PX)
+        return Album([replace(each, boxes=self._boxes.get(each.frame, [])) for each in self._scene + samples])
+
+    def get_state(self) -> State:
+        kept = _pictures(self._kept.values(), _SAMPLE_PX)
+        self._kept |= {picture.frame: picture for picture in kept}
+        pictures = [vars(each) | {"jpeg": np.frombuffer(each.jpeg, np.uint8)} for each in self._scene + kept]
+        boxes = list(self._boxes.items())
+        return {"pictures": pictures, "kept": list(self._kept), "boxes": boxes, "stride": self._stride}
+
+    def set_state(self, state: State) -> None:
+        pictures = [Picture(**each | {"jpeg": each["jpeg"].tobytes()}) for each in state["pictures"]]
+        self._scene, self._boxes, self._stride = pictures[:1], dict(state["boxes"]), state["stride"]
+        self._kept = dict.fromkeys(state["kept"]) | {picture.frame: picture for picture in pictures[1:]}
 
 
-def _pictures(frames: list[Frame], longest: int) -> list[Picture]:
+def _pictures(frames: Iterable[Frame | Picture | None], longest: int) -> list[Picture]:
     pictures = []
     for frame in frames:
-        with suppress(InputError):  # the detector reports it
-            pictures.append(Picture.of(frame.read(), frame.index, longest))
+        if isinstance(frame, Picture):
+            pictures.append(frame)
+        elif frame:
+            with suppress(InputError):  # the detector reports it
+                pictures.append(Picture(frame.index, to_jpeg(frame.reduced(longest)), frame.header().size))
     return pictures

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,16 @@ from kernelsight.frame import Frame, Window
 class Footage(ABC):
     frame_count: int
     fps: float
+    seed: int
+    live, given_fps = False, None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (f"simulated {type(self).__name__.lower()}, seed {self.seed}",)
+
+    @property
+    def files(self) -> list[Path]:
+        return []
 
     @property
     def frames(self) -> Self:
@@ -23,8 +34,12 @@ class Footage(ABC):
         return self.frame_count
 
     def __iter__(self) -> Iterator[Frame]:
-        for index in range(self.frame_count):
-            yield Frame(index, index / self.fps, f"simulated frame {index}", partial(self._render, index))
+        return self.after(-1)
+
+    def after(self, bookmark: int, next_index: int | None = None) -> Iterator[Frame]:
+        for index in range(bookmark + 1, self.frame_count):
+            name = f"simulated frame {index}"
+            yield Frame(index, index / self.fps, name, partial(self._render, index), bookmark=index)
 
     @abstractmethod
     def _render(self, index: int, window: Window | None, grey: bool) -> np.ndarray: ...

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +57,8 @@ class TrafficDetector(Detector):
     learner : what has been learned of the camera, or None. It carries over to the next recording.
     """
 
+    scene = "traffic"
+
     def __init__(
         self,
         model: TrafficModel | str | Path | None = None,
@@ -85,7 +87,15 @@ class TrafficDetector(Detector):
             # At once, since a track that starts before the first lesson keeps its class.
             self.learner.adopt_classes(vehicles_among(self._teacher).label.tolist())
         named = str(teacher) if isinstance(teacher, str | Path) else teacher is not None or None
-        self.options = {"adapt": bool(adapt), "teacher": named, "min_height": min_height}
+        self.options = {
+            "adapt": bool(adapt),
+            "teacher": named,
+            "min_height": min_height and float(min_height),
+        }
+        if isinstance(teacher, str | Path) and Path(teacher).is_file():
+            self.options["teacher_sha256"] = describe_model_file(teacher)["sha256"]
+        if self.learner and self.learner.settings != Adaptation():
+            self.options["adaptation"] = asdict(self.learner.settings)
         self._tracker, self._budget = Tracker(), Budget()
         self._last_time: float | None = None
         self._first_size: tuple[int, int] | None = None
@@ -106,15 +116,15 @@ class TrafficDetector(Detector):
     @classmethod
     def from_state(cls, state: State, teacher: Teacher | None = None) -> "TrafficDetector":
         """A state holds no code, so give the teacher again if there was one."""
-        model, learner = _model_and_learner(state)
-        detector = cls(model, learner is not None, teacher)
-        detector.learner, detector.options = learner, dict(state["options"])
-        detector._tracker, detector._budget = (
-            Tracker.from_state(state["tracker"]),
-            Budget.from_state(state["budget"]),
-        )
-        detector._last_time, detector._first_size = state["last_time"], state["first_size"]
+        detector = cls(TrafficModel.from_state(state["model"]), state["learner"] is not None, teacher)
+        detector.set_state(state)
         return detector
+
+    def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:
+        self.learner = Learner.from_state(state["learner"], self.model) if state["learner"] else None
+        self.options.update(state["options"])
+        self._tracker, self._budget = Tracker.from_state(state["tracker"]), Budget.from_state(state["budget"])
+        self._last_time, self._first_size = state["last_time"], state["first_size"]
 
     def _learned(self) -> State:
         return {"model": self.model.get_state(), "learner": self.learner and self.learner.get_state()}

@@ -1,7 +1,6 @@
 """The demo: simulated footage through the real pipelines, to a video, a score and a report."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,9 @@ from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.evaluation import AERIAL, PLAIN, Evaluation, Rules, evaluate
 from kernelsight.detections import WORKING_POINT, FrameResult, gather
 from kernelsight.io.atomic import replacing
-from kernelsight.io.results import write_run
+from kernelsight.io.results import CHECKPOINT_FILE
+from kernelsight.jobs.camera import detect_into
 from kernelsight.progress import Progress, silent
-from kernelsight.report.album import run_keeping_pictures
 from kernelsight.report.run_page import write_report
 from kernelsight.report.video import write_annotated_video
 from kernelsight.simulation.flight import Flight
@@ -27,15 +26,13 @@ _JUNCTION_LINES = ("South arm:170,305,600,243", "North arm:112,112,350,92")
 
 def run_flight_demo(out: Path, seed: int = 0, progress: Progress = silent) -> Evaluation:
     """Leave `flight.mp4`, and a run with its `score.json` and report in `flight/`, in the folder `out`."""
-    score = _run(out / "flight", "aerial", Flight(seed), AerialDetector(), AERIAL, progress)
-    write_report(out / "flight")
-    return score
+    return _run(out / "flight", Flight(seed), AerialDetector(), AERIAL, progress)
 
 
 def run_junction_demo(out: Path, seed: int = 0, progress: Progress = silent) -> Evaluation:
     """The same for `junction`, a traffic camera from day to night, with counts and speeds on two lines."""
     footage = Junction(seed, JUNCTION_FRAMES)
-    score = _run(out / "junction", "traffic", footage, TrafficDetector(), PLAIN, progress)
+    score = _run(out / "junction", footage, TrafficDetector(), PLAIN, progress)
     points = np.hstack([footage.image_points, footage.ground_points]).round(1)
     count(out / "junction", _JUNCTION_LINES, interval="5s", ground_points=points)
     write_report(out / "junction")
@@ -43,25 +40,22 @@ def run_junction_demo(out: Path, seed: int = 0, progress: Progress = silent) -> 
 
 
 def _run(
-    folder: Path, scene: str, footage: Flight | Junction, detector: Detector, rules: Rules, progress: Progress
+    folder: Path, footage: Flight | Junction, detector: Detector, rules: Rules, progress: Progress
 ) -> Evaluation:
     results: list[FrameResult] = []
 
-    def detected() -> Iterator[FrameResult]:
-        progress("Detecting (the first run after installing also compiles)", 0)
-        for result in run_keeping_pictures(detector, footage.frames, folder):
-            results.append(result)
-            progress("Detecting", 0.8 * len(results) / footage.frame_count)
-            yield result
+    def watch(result: FrameResult) -> None:
+        results.append(result)
+        progress("Detecting", 0.8 * len(results) / footage.frame_count)
 
-    name = f"Simulated {folder.name}"
-    inputs, model, options = [f"{name.lower()}, seed {footage.seed}"], detector.source, detector.options
-    write_run(folder, detected(), scene=scene, inputs=inputs, model=model, options=options, overwrite=True)
+    progress("Detecting (the first run after installing also compiles)", 0)
+    (folder / CHECKPOINT_FILE).unlink(missing_ok=True)  # the score needs to see every result
+    detect_into(folder, detector, footage, overwrite=True, watch=watch)
     found = gather(results, min_score=0)
     score = evaluate(found, footage.truth, rules, footage.size)
     with replacing(folder / "score.json") as draft:
         draft.write_text(json.dumps({"simulated": True} | score.figures(), indent=2) + "\n")
     progress("Writing the video", 0.8)
-    shown, caption = found[found.confidence >= WORKING_POINT], f"{name} - F1 {score.f1:.2f}"
+    shown, caption = found[found.confidence >= WORKING_POINT], f"Simulated {folder.name} - F1 {score.f1:.2f}"
     write_annotated_video(folder.with_suffix(".mp4"), footage.frames, shown, 2 * footage.fps, caption)
     return score

@@ -1,0 +1,1 @@
+"""Whole jobs: footage in, run folders out, with checkpoints."""

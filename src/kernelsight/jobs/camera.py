@@ -1,0 +1,220 @@
+"""One recording into one run folder, resuming where an earlier try stopped."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any, Protocol
+
+from kernelsight.analysis.detector import Detector
+from kernelsight.detections import WORKING_POINT, FrameResult
+from kernelsight.errors import InputError
+from kernelsight.frame import Frame
+from kernelsight.io.atomic import check_target
+from kernelsight.io.model_file import load_model, write_model_file
+from kernelsight.io.results import CHECKPOINT_FILE, VIDEO_FILE, RunSummary, RunWriter, read_run
+from kernelsight.report.album import Photographer
+from kernelsight.report.run_page import write_report
+from kernelsight.state import State
+
+# Checkpoints start close together, so that a short run has some too.
+FIRST_CHECKPOINT_SECONDS, CHECKPOINT_SECONDS = 2.0, 30.0
+_IDENTIFYING_BYTES = 2**20
+
+
+class Playable(Protocol):
+    """What a job needs of a `Recording`."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
+    @property
+    def files(self) -> list[Path]: ...
+    @property
+    def given_fps(self) -> float | None: ...
+    @property
+    def live(self) -> bool: ...
+    def __iter__(self) -> Iterator[Frame]: ...
+    def after(self, bookmark: Any, next_index: int | None = None) -> Iterator[Frame]: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run folder now holds. `resumed_at` is the first frame that this try wrote, if it resumed."""
+
+    summary: RunSummary
+    finished: bool
+    resumed_at: int | None
+
+
+def detect_into(
+    out: str | Path,
+    detector: Detector,
+    footage: Playable,
+    *,
+    min_score: float = WORKING_POINT,
+    save_model: str | Path | None = None,
+    video: bool = False,
+    overwrite: bool = False,
+    watch: Callable[[FrameResult], object] = lambda result: None,
+    stop: Event | None = None,
+) -> Outcome:
+    """Do what `kernelsight detect` does: write a run and its report into the folder `out`.
+
+    If the same job stopped there unfinished, it goes on from its checkpoint, to the same results.
+
+    Parameters
+    ----------
+    detector : a new one, since its model and options identify the job.
+    footage : from `read_frames`.
+    watch : is shown each result once it is written.
+    stop : when this is set, the job saves a checkpoint and returns.
+    """
+    out, stop = Path(out), stop or Event()
+    detector.options["fps"] = footage.given_fps
+    about = {
+        "scene": detector.scene,
+        "inputs": [str(Path(name).absolute()) if footage.files else name for name in footage.inputs],
+        "model": detector.source,
+        "options": detector.options,
+        "job": job_digest(detector, footage, min_score),
+    }
+    with RunWriter(out, about, min_score, repeatable=not footage.live) as writer:
+        job = _Job(detector, footage, writer, watch)
+        if checkpoint := _checkpoint_of(writer, overwrite):
+            frames = job.resume(checkpoint)
+        else:
+            writer.begin(overwrite)
+            for target in filter(None, [video and out / VIDEO_FILE, save_model]):
+                check_target(Path(target), overwrite)
+            frames = job.begin()
+        resumed_at = writer.last_index + 1 if checkpoint else None
+        finished = job.play(frames, stop)
+        if finished and writer.summary.left_out == writer.summary.frames:
+            writer.drop_checkpoint()
+            raise InputError(f"No frame could be searched. {writer.summary.problems[0]}")
+        if writer.summary.frames:
+            job.save_album()
+            if save_model:
+                detector.save(save_model)  # type: ignore[attr-defined]
+            write_report(out)
+        if finished:
+            _export(out, footage, video)
+            writer.drop_checkpoint()  # last, so that the same command completes whatever is missing
+    return Outcome(writer.summary, finished, resumed_at)
+
+
+def job_digest(detector: Detector, footage: Playable, min_score: float) -> str:
+    """Equal for jobs with equal results. It survives a move of the footage, and reads little of it."""
+    files = [(path.name, path.stat().st_size) for path in footage.files if path.exists()]
+    options = detector.options | {"fps": footage.given_fps}
+    terms = [detector.scene, detector.source.get("sha256"), options, min_score]
+    digest = hashlib.sha256(json.dumps([*terms, files or footage.inputs], default=float).encode())
+    for path in footage.files[:1]:
+        with suppress(OSError), path.open("rb") as file:  # the detector reports an unreadable file
+            digest.update(file.read(_IDENTIFYING_BYTES))
+    return digest.hexdigest()
+
+
+def _checkpoint_of(writer: RunWriter, overwrite: bool) -> State | None:
+    if not (path := writer.out / CHECKPOINT_FILE).exists():
+        return None
+    try:
+        if read_run(writer.out).get("job") == writer.about["job"]:
+            state: State = load_model(path, "checkpoint", dict, "kernelsight detect")
+            writer.check(state["writer"])
+            return state
+    except InputError as error:
+        if not overwrite:
+            raise InputError(f"{error} Or start the run again with --overwrite.") from error
+    return None
+
+
+def _export(out: Path, footage: Playable, video: bool) -> None:
+    from kernelsight.report.export import export_run
+
+    if video:
+        export_run(out, "video", overwrite=True)  # the target was checked when the run began
+
+
+class _Job:
+    """Feeds the detector in parts. Between two, nothing is under way, so all states agree."""
+
+    def __init__(
+        self, detector: Detector, footage: Playable, writer: RunWriter, watch: Callable[[FrameResult], object]
+    ) -> None:
+        self._detector, self._footage, self._writer, self._watch = detector, footage, writer, watch
+        self._photographer = Photographer()
+        self._last: State = {}
+        self._ended = False
+
+    def begin(self) -> Iterator[Frame]:
+        self._detector.begin(self._footage)
+        return iter(self._footage)
+
+    def resume(self, state: State) -> Iterator[Frame]:
+        self._last = state["last"]
+        self._detector.set_state(state["detector"], self._footage)
+        self._photographer.set_state(state["pictures"])
+        highest_id = self._writer.resume(state["writer"])
+        if not self._footage.live:
+            return self._footage.after(self._last["bookmark"])
+        self._write(self._detector.end_tracks(highest_id))
+        next_index = max(self._last["index"], self._writer.last_index) + 1
+        return self._footage.after(self._last["bookmark"], next_index)
+
+    def play(self, frames: Iterator[Frame], stop: Event) -> bool:
+        """Returns whether the recording was played to its end, which a live one has not."""
+        seconds = FIRST_CHECKPOINT_SECONDS
+        while not (self._ended or stop.is_set()):
+            self._write(self._detector.feed(self._part(frames, seconds, stop)))
+            if self._footage.live and (self._ended or stop.is_set()):
+                self._write(self._detector.end_tracks())
+                self._writer.end_tracks()
+            elif self._ended:
+                self._write(self._detector.finish())
+                self._writer.finish()
+                return True
+            self._save_checkpoint()
+            seconds = min(2 * seconds, CHECKPOINT_SECONDS)
+        return False
+
+    def save_album(self) -> None:
+        album = self._photographer.album()
+        if journal := getattr(self._detector, "journal", None):
+            album.add_journal(journal)
+        if album.frames:
+            album.save(self._writer.out)
+
+    def _part(self, frames: Iterator[Frame], seconds: float, stop: Event) -> Iterator[Frame]:
+        end = time.monotonic() + seconds
+        for frame in frames:
+            self._photographer.see(frame)
+            self._last = {"index": frame.index, "bookmark": frame.bookmark}
+            yield frame
+            if stop.is_set() or time.monotonic() >= end:
+                return
+        self._ended = True
+
+    def _write(self, results: Iterable[FrameResult]) -> None:
+        for result in results:
+            if result.index <= self._writer.last_index:  # a stream's rows outlast their checkpoint
+                continue
+            self._writer.write(result)
+            self._photographer.note(result)
+            if self._writer.summary.frames == 1:  # so that lines can be drawn while the run goes on
+                self.save_album()
+            self._watch(result)
+
+    def _save_checkpoint(self) -> None:
+        if self._writer.summary.frames:
+            state = {
+                "last": self._last,
+                "detector": self._detector.get_state() | {"model": None},
+                "pictures": self._photographer.get_state(),
+                "writer": self._writer.get_state(),
+            }
+            write_model_file(self._writer.out / CHECKPOINT_FILE, "checkpoint", state)
