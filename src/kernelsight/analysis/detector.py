@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import tee
+from pathlib import Path
 from typing import Any, ClassVar
 
 from kernelsight.analysis.tracking import Tracker
@@ -64,6 +65,10 @@ class Detector(ABC):
         """Before a gap in the recording. Later tracks also avoid the ids up to `highest_id`."""
         self._tracker.skip_ids(highest_id)
         return self._tracker.finish()
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, with all that it has learned."""
+        raise NotImplementedError
 
     @abstractmethod
     def get_state(self) -> State: ...

@@ -55,16 +55,13 @@ def detect_batch(
     if scheduler is None:
         yield from (run(*job, stop=stop) for job in zip(paths, folders, strict=True) if not stop.is_set())
         return
-    from distributed import wait
-
     with connect(scheduler) as client:
         tasks = client.map(partial(_on_one_core, run), paths, folders, key="camera", pure=False)
         waiting = dict(zip(tasks, folders, strict=True))
-        while waiting and not stop.is_set():
-            with suppress(TimeoutError):
-                for task in wait(list(waiting), timeout=1, return_when="FIRST_COMPLETED").done:
-                    folder, failure = waiting.pop(task), task.exception()
-                    yield Camera(folder, error=repr(failure)) if failure else task.result()
+        while waiting and not stop.wait(0.1):
+            for task in [task for task in waiting if task.done()]:
+                folder, failure = waiting.pop(task), task.exception()
+                yield Camera(folder, error=repr(failure)) if failure else task.result()
 
 
 def _names(paths: Sequence[Path]) -> list[Path]:

@@ -88,8 +88,10 @@ def detect_into(
             frames = job.resume(checkpoint)
         else:
             writer.begin(overwrite)
-            for target in filter(None, [video and out / VIDEO_FILE, save_model]):
-                check_target(Path(target), overwrite)
+            if video:
+                check_target(out / VIDEO_FILE, overwrite)
+            if save_model:
+                check_target(Path(save_model), overwrite)
             frames = job.begin()
         resumed_at = writer.last_index + 1 if checkpoint else None
         finished = job.play(frames, stop)
@@ -99,7 +101,7 @@ def detect_into(
         if writer.summary.frames:
             job.save_album()
             if save_model:
-                detector.save(save_model)  # type: ignore[attr-defined]
+                detector.save(save_model)
             write_report(out)
         if finished:
             _export(out, footage, video)
