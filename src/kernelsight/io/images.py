@@ -18,6 +18,7 @@ from PIL import (  # noqa: F401 (importing a plug-in puts it into Image.OPEN)
     TiffImagePlugin,
     WebPImagePlugin,
 )
+from PIL.ExifTags import Base as Tag
 
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame, Header, Window
@@ -143,6 +144,8 @@ def _open(path: Path, name: str, file: BinaryIO) -> Picture:
     if format is None:
         raise undecodable(name)
     tags = _tiff_tags(file, start) if format == "TIFF" else {}
+    if _lacks_blocks(tags):
+        raise undecodable(name, "its header claims more pixels than its strips or tiles hold")
     if format in _GDAL_DRIVERS and find_spec("rasterio"):
         from kernelsight.io.raster import Raster
 
@@ -166,3 +169,11 @@ def _tiff_tags(file: BinaryIO, start: bytes) -> Mapping[int, Any]:
     with quietly():
         tags.load(file)
     return tags
+
+
+def _lacks_blocks(tags: Mapping[int, Any]) -> bool:
+    """GDAL would take the blocks that a TIFF does not list for empty ones."""
+    width, height = int(tags.get(Tag.ImageWidth, 0)), int(tags.get(Tag.ImageLength, 0))
+    columns = int(tags.get(Tag.TileWidth) or width)
+    rows = int(tags.get(Tag.TileLength) or tags.get(Tag.RowsPerStrip) or height)
+    return len(tags.get(Tag.TileOffsets) or tags.get(Tag.StripOffsets, ())) * columns * rows < width * height

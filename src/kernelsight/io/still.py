@@ -56,7 +56,9 @@ class Still:
 
     def preview(self, longest: int, scale: IntensityScale | None) -> np.ndarray:
         reductions = _JPEG_REDUCTIONS.items() if self._format == "JPEG" else ()
-        flags = next((flags for step, flags in reductions if step * longest <= max(self.size)), _AS_STORED)
+        flags = next(
+            (flags for step, flags in reductions if 2 * step * longest <= max(self.size)), _AS_STORED
+        )
         return self._finish(self._decode(flags), None, False, scale)
 
     def samples(self) -> np.ndarray:
@@ -109,7 +111,9 @@ class PlainTiff(Still):
         self._check(stored)
         self._check((int(tags.get(Tag.TileWidth, 1)), int(tags.get(Tag.TileLength, 1))))
         bands = tags.get(Tag.SamplesPerPixel, 1)
-        if bands > 4 or (self.deep and bands > 1 and (bands == 2 or tags.get(Tag.PlanarConfiguration) == 2)):
+        planar = bands > 1 and tags.get(Tag.PlanarConfiguration) == 2
+        spectral = bands > 2 and tags.get(Tag.PhotometricInterpretation) in (0, 1)
+        if bands > 4 or spectral or (self.deep and (bands == 2 or planar)):
             raise InputError(f"{name} has {bands} bands, stored in a way that needs rasterio. {INSTALL_GEO}")
         if str(tags.get(_NODATA_TAG, 0)) not in ("0", "nan"):
             raise InputError(f"{name} has a no-data value, which needs rasterio. {INSTALL_GEO}")
