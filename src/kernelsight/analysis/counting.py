@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import permutations
@@ -60,7 +60,7 @@ def count(
     interval : seconds, or text such as "15m", the default. A run without times gives totals.
     start_time : the clock time of the first frame, such as "2026-05-04 07:30" or "07:30".
     fps : frames a second, in place of the run's times.
-    ground_resolution : metres in a pixel, for speeds in a view from above.
+    ground_resolution : metres in a pixel, for speeds in a view from above. By default the georeference's.
     ground_points : four rows of x, y in pixels and x, y in metres, for speeds in any view.
     """
     parsed = _parse_lines(lines)
@@ -80,6 +80,14 @@ def count(
             f"The frames in {out} have no times, which intervals, a start time and speeds need. "
             "Give --fps, or leave those options out to get totals."
         )
+    notes = [*_notes_on_run(run)]
+    if intervals and not ground and (ground_resolution := run.record.get("metres_per_pixel")):
+        ground = _georeferenced_ground(run, run.size)
+        if not ground:
+            ground = Ground.from_resolution(ground_resolution)
+            notes.append(
+                f"The georeference cannot be read, so speeds take square pixels of {ground_resolution} m."
+            )
 
     boxes = _with_one_class_a_track(run.confirmed)
     paths = Paths.of(boxes, run.transforms)
@@ -99,7 +107,7 @@ def count(
     ways = [(line.name, direction) for line in parsed for direction in line.directions]
     counts = _tally(crossings, ["line", "direction"], ways, labels, intervals)
     flows = _tally_flows(crossings, parsed, labels, intervals)
-    notes = [*_notes_on_run(run), *_notes_on_lines(parsed, crossings, run.size)]
+    notes += _notes_on_lines(parsed, crossings, run.size)
     settings = {
         "lines": [vars(line) for line in parsed],
         "interval": length if intervals else None,
@@ -134,6 +142,18 @@ def _choose_ground(
     if resolution is not None:
         raise InputError("Give either --ground-resolution or --ground-point, not both.")
     return Ground.from_points(points)
+
+
+def _georeferenced_ground(run: Run, size: tuple[int, int]) -> Ground | None:
+    """Better than one resolution, since pixels in degrees or of an oblique view are not square."""
+    from kernelsight.io.footage import find_footage
+    from kernelsight.io.geojson import first_georeference
+
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size
+    with suppress(InputError):
+        if first := first_georeference(find_footage(run.folder, run.record)):
+            return Ground.from_points(np.hstack([corners, first[1].metres(corners)]))
+    return None
 
 
 def _fill_times(run: Run) -> np.ndarray:

@@ -26,7 +26,11 @@ def count(
     ] = None,
     fps: Fps = None,
     ground_resolution: Annotated[
-        float | None, typer.Option(metavar="METRES", help="The size of a pixel, for speeds seen from above.")
+        float | None,
+        typer.Option(
+            metavar="METRES",
+            help="The size of a pixel, for speeds seen from above. By default the georeference's.",
+        ),
     ] = None,
     ground_point: Annotated[
         list[str] | None,

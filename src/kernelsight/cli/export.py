@@ -18,12 +18,15 @@ class Format(StrEnum):
     mot = "mot"
     coco = "coco"
     yolo = "yolo"
+    geojson = "geojson"
     video = "video"
 
 
 def export(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `kernelsight detect` wrote.")],
-    format: Annotated[Format, typer.Option(help="MOT tracks, a COCO or YOLO data set, or an H.264 video.")],
+    format: Annotated[
+        Format, typer.Option(help="MOT tracks, a COCO or YOLO data set, GeoJSON, or an H.264 video.")
+    ],
     target: Annotated[
         Path | None, typer.Option("--out", "-o", help="The file or folder to write. By default inside OUT.")
     ] = None,
@@ -35,7 +38,7 @@ def export(
     no_images: Annotated[bool, typer.Option("--no-images", help="Write a data set's labels alone.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Export a run as MOT, COCO or YOLO, or as an annotated video."""
+    """Export a run as MOT, COCO, YOLO or GeoJSON, or as an annotated video."""
     from kernelsight.report.export import export_run
 
     with showing_progress() as progress:

@@ -1,4 +1,4 @@
-"""A finished run as a MOT file, a COCO or YOLO data set, or an annotated video."""
+"""A finished run as a MOT file, a COCO or YOLO data set, GeoJSON, or an annotated video."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +15,18 @@ from kernelsight.io import exports, results
 from kernelsight.io.atomic import check_target
 from kernelsight.io.footage import find_footage, only
 from kernelsight.io.frames import Recording, list_folder
+from kernelsight.io.geojson import GEOJSON_FILES, write_features
 from kernelsight.io.run import Run
-from kernelsight.io.video import Video
 from kernelsight.progress import Progress, silent
 from kernelsight.report.video import write_annotated_video
 
-DEFAULT_NAMES = {"mot": results.MOT_FILE, "coco": "coco", "yolo": "yolo", "video": results.VIDEO_FILE}
+DEFAULT_NAMES = {
+    "mot": results.MOT_FILE,
+    "coco": "coco",
+    "yolo": "yolo",
+    "geojson": "",
+    "video": results.VIDEO_FILE,
+}
 
 _DATASET_WRITERS = {"coco": exports.write_coco, "yolo": exports.write_yolo}
 _UNTIMED_FPS = 5
@@ -39,11 +45,11 @@ def export_run(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Path:
-    """Write the run in the folder `out` as "mot", "coco", "yolo" or "video", and return where.
+    """Write the run in the folder `out` as "mot", "coco", "yolo", "geojson" or "video", and return where.
 
     Parameters
     ----------
-    target : a file, or a folder for a data set. By default it goes into `out`.
+    target : a file, or a folder for a data set or GeoJSON. By default it goes into `out`.
     inputs : the footage, if it is no longer where the run found it.
     min_score : by default 0.5, or the run's own minimum if that is higher.
     frame_step, images : a data set takes one frame in this many, with or without their pictures.
@@ -59,9 +65,16 @@ def export_run(
     if not run.record["finished"]:
         warnings.warn(f"{out} is an unfinished run, so the export ends early.", InputWarning, stacklevel=2)
     target = Path(target or run.folder / DEFAULT_NAMES[format])
-    (_check_folder if is_dataset else check_target)(target, overwrite)
+    if format == "geojson" and (target.is_file() or target.suffix.lower() in (".geojson", ".json")):
+        raise InputError(f"{target} names a file. Give -o a folder for {' and '.join(GEOJSON_FILES)}.")
+    if is_dataset:
+        _check_folder(target, overwrite)
+    else:
+        for path in [target / name for name in GEOJSON_FILES] if format == "geojson" else [target]:
+            check_target(path, overwrite)
     footage = find_footage(run.folder, run.record, inputs) if images and format != "mot" else None
-    _protect_sources(target / "images" if is_dataset else target, run, footage)
+    if format != "geojson":  # whose own files may lie beside any others
+        _protect_sources(target / "images" if is_dataset else target, run, footage)
     boxes = _boxes(run, min_score)
 
     if is_dataset:
@@ -73,6 +86,8 @@ def export_run(
             if footage:
                 frames = exports.write_images(draft, _followed(only(footage, frames), run, progress))
             _DATASET_WRITERS[format](draft, boxes, frames, run.size)
+    elif footage and format == "geojson":
+        write_features(target, run, footage, boxes)
     elif footage:
         _write_video(target, run, footage, boxes, progress)
     else:
@@ -125,6 +140,6 @@ def _protect_sources(target: Path, run: Run, footage: Recording | None) -> None:
     sources = [run.folder / name for name in _RUN_FILES] + [Path(path) for path in run.record["inputs"]]
     if footage:
         sources += [Path(path) for path in footage.inputs]
-        sources += [source.path for source in footage.sources if isinstance(source, Video)]
+        sources += footage.files
     if target.resolve() in {source.resolve() for source in sources}:
         raise InputError(f"{target} is what the export is made from. Give -o another path.")

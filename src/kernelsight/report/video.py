@@ -1,6 +1,7 @@
 """A video of the frames with their detections drawn in."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -12,10 +13,9 @@ from numpy.typing import ArrayLike
 
 from kernelsight.analysis.paths import project
 from kernelsight.detections import UNKNOWN, Detections
-from kernelsight.errors import InputError
+from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Frame
 from kernelsight.io.atomic import replacing
-from kernelsight.io.footage import readable
 
 _MAX_SIDE = 3840  # browsers refuse much larger video
 _MOVING_COLOUR, _STANDING_COLOUR, _LINE_COLOUR = (255, 214, 10), (90, 200, 250), (255, 110, 200)
@@ -48,7 +48,7 @@ def write_annotated_video(
     """
     trail_frames = max(round(_TRAIL_SECONDS * fps), _LEAST_TRAIL_FRAMES)
     painter = _Painter(detections, trail_frames, lines or {}, transforms, caption)
-    pictures = ((frame, painter.paint(pixels, frame.index)) for frame, pixels in readable(frames))
+    pictures = ((frame, painter.paint(pixels, zoom, frame.index)) for frame, pixels, zoom in _reduced(frames))
     if (first := next(pictures, None)) is None:
         raise InputError(f"There is no readable frame to write to {path}. Check the input.")
     with (
@@ -68,6 +68,18 @@ def write_annotated_video(
         container.mux(stream.encode())
 
 
+def _reduced(frames: Iterable[Frame]) -> Iterator[tuple[Frame, np.ndarray, float]]:
+    """Each readable frame with pixels that fit a video, and their zoom."""
+    for frame in frames:
+        try:
+            pixels = frame.reduced(_MAX_SIDE)
+            zoom = _MAX_SIDE / max(frame.header().size) if max(pixels.shape) == _MAX_SIDE else 1.0
+        except InputError as error:
+            warnings.warn(str(error), InputWarning, stacklevel=2)
+        else:
+            yield frame, pixels, zoom
+
+
 class _Painter:
     def __init__(
         self,
@@ -81,10 +93,7 @@ class _Painter:
         self.trail_frames, self.transforms, self.caption = trail_frames, transforms, caption
         self.lines = {name: np.asarray(ends, float).reshape(-1, 2) for name, ends in lines.items()}
 
-    def paint(self, pixels: np.ndarray, index: int) -> np.ndarray:
-        zoom = min(1.0, _MAX_SIDE / max(pixels.shape))
-        if zoom < 1:
-            pixels = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    def paint(self, pixels: np.ndarray, zoom: float, index: int) -> np.ndarray:
         # yuv420p needs even sides. This also copies the pixels, which may be the caller's.
         height, width = pixels.shape[:2]
         picture = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
