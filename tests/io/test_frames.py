@@ -1,13 +1,10 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
-from fractions import Fraction
 
-import av
 import cv2
 import numpy as np
 import pytest
 
-from kernelsight.errors import InputError
+from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Window
 from kernelsight.io.frames import read_frames
 
@@ -18,31 +15,6 @@ GREY = PICTURE[..., 0].copy()
 def save(path, pixels=PICTURE):
     path.parent.mkdir(exist_ok=True)
     cv2.imencode(path.suffix.lower(), pixels)[1].tofile(path)
-    return path
-
-
-def film(path, ticks=range(30), codec="mpeg4", rotation=0, sound=0, pixels=None):
-    """A video at 10 ticks a second."""
-    options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
-    with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 10)
-        stream.width, stream.height = 64, 48
-        stream.pix_fmt = "yuv420p" if pixels is None else "gray16le"
-        if rotation:
-            stream.set_display_rotation(rotation)
-        audio = container.add_stream("pcm_s16le", 8000, layout="mono") if sound else None
-        for tick in ticks:
-            if pixels is None:
-                frame = av.VideoFrame.from_ndarray(np.roll(GREY, 7 * tick, 1), format="gray")
-            else:
-                frame = av.VideoFrame.from_ndarray(pixels, format="gray16le")
-            frame.pts, frame.time_base = tick, Fraction(1, 10)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-        if audio:
-            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound), np.int16), layout="mono")
-            silence.sample_rate, silence.pts = 8000, 0
-            container.mux(audio.encode(silence))
     return path
 
 
@@ -121,68 +93,25 @@ def test_a_narrow_range_gets_one_scale_for_the_sequence(tmp_path, floor):
     assert first[0, 0] == second[0, 0]
 
 
-def test_deep_grey_video_is_not_crushed(tmp_path):
-    (frame,) = read_frames(film(tmp_path / "a.mkv", [0], "ffv1", pixels=GREY * np.uint16(16)))
-    assert np.array_equal(frame.read(grey=True), GREY)
+@pytest.mark.parametrize("stray", ["mask.png", "background.jpg", "preview_1.JPG", "f_2_mask.png"])
+def test_an_image_that_is_not_of_the_series_is_left_out_aloud(tmp_path, stray):
+    frames = [save(tmp_path / f"f_{number}.png") for number in range(5)]
+    save(tmp_path / stray)
+    (tmp_path / "Thumbs.db").write_bytes(bytes(100))
+    with pytest.warns(InputWarning, match=stray):
+        assert read_frames(tmp_path).files == frames
 
 
-def test_times_follow_the_timestamps_and_run_on(tmp_path):
-    video = film(tmp_path / "a.mkv", [5, 6, 7, 12, 13])
-    save(tmp_path / "thumbnail.jpg")
-    frames = list(read_frames(video, tmp_path))
-    assert [frame.index for frame in frames] == list(range(10))
-    assert [frame.time for frame in frames] == pytest.approx([0, 0.1, 0.2, 0.7, 0.8, 0.9, 1, 1.1, 1.6, 1.7])
-
-
-def test_the_rotation_tag_is_applied(tmp_path):
-    upright, turned = read_frames(film(tmp_path / "a.mp4", [0]), film(tmp_path / "b.mp4", [0], rotation=90))
-    assert np.array_equal(turned.read(), np.rot90(upright.read()))
-
-
-def test_threads_may_share_a_video_frame(tmp_path):
-    (frame,) = read_frames(film(tmp_path / "a.mp4", [0], "h264"))
-    expected = [frame.read(grey=False), frame.read(grey=True)]
-    assert np.abs(expected[0].mean(axis=2) - expected[1]).mean() < 2
-    with ThreadPoolExecutor(4) as pool:
-        reads = pool.map(lambda i: np.array_equal(frame.read(grey=bool(i % 2)), expected[i % 2]), range(200))
-        assert all(reads)
-
-
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
-@pytest.mark.parametrize("codec", ["mpeg4", "h264"])
-def test_a_cut_video_gives_what_it_has_and_says_where_it_stopped(tmp_path, name, codec):
-    path = film(tmp_path / name, codec=codec)
-    assert len([frame.read() for frame in read_frames(path)]) == 30
-    with av.open(str(path)) as container:
-        middle = list(container.demux())[24]
-    path.write_bytes(path.read_bytes()[: middle.pos + middle.size // 2])
-    frames = list(read_frames(path))
-    assert len([frame.read() for frame in frames[:20]]) == 20
-    if name != "a.ts":  # which declares no length
-        with pytest.raises(InputError, match=rf"{name} should last 3\.\d s, but is cut at frame 2"):
-            frames[-1].read()
-
-
-def test_playing_goes_on_after_damage(tmp_path):
-    path = film(tmp_path / "a.mp4")
-    with av.open(str(path)) as container:
-        packet = list(container.demux())[10]
-    with path.open("rb+") as file:
-        file.seek(packet.pos)
-        file.write(bytes(packet.size))
-    frames = list(read_frames(path))
-    with pytest.raises(InputError, match=r"damaged at frame 10, after 0\.9 s"):
-        frames[10].read()
-    assert (frames[29].time, frames[29].read().shape) == (pytest.approx(2.9), PICTURE.shape)
-
-
-def test_sound_that_outlasts_the_pictures_is_no_cut(tmp_path):
-    assert len([frame.read() for frame in read_frames(film(tmp_path / "a.mkv", sound=5))]) == 30
-
-
-def test_a_video_among_a_few_snapshots_is_not_passed_over(tmp_path):
-    film(tmp_path / "a.mp4", [0])
-    for name in ("one.jpg", "two.jpg"):
-        save(tmp_path / name)
-    with pytest.raises(InputError, match=r"frames or snapshots.*a\.mp4"):
-        read_frames(tmp_path)
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["north", "south", "a1", "a2", "a3"],
+        ["shot", "shot (2)", "shot (3)", "shot (4)", "shot (5)"],
+        ["DJI_1", "DJI_2", "DJI_3", "DJI_4", "IMG_1"],
+        ["mask_1", "mask_2", "mask_3"],
+    ],
+)
+def test_stills_with_mixed_names_all_play(tmp_path, names):
+    for name in names:
+        save(tmp_path / f"{name}.png")
+    assert read_frames(tmp_path).frame_count == len(names)

@@ -10,6 +10,7 @@ import numpy as np
 from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Frame
 from kernelsight.io.frames import Recording, read_frames
+from kernelsight.io.urls import hide_secrets, is_url
 
 
 def find_footage(folder: Path, record: dict[str, Any], inputs: Sequence[str | Path] = ()) -> Recording:
@@ -19,6 +20,11 @@ def find_footage(folder: Path, record: dict[str, Any], inputs: Sequence[str | Pa
     """
     if not inputs:
         recorded = [str(path) for path in record["inputs"]]
+        if url := next(filter(is_url, recorded), None):
+            raise InputError(
+                f"The footage of {folder} came from {hide_secrets(url)} and was not kept. "
+                "If that is a video file, name it or a copy with --input."
+            )
         places = ([base / path for path in recorded] for base in (*folder.resolve().parents, Path()))
         inputs = next((paths for paths in places if all(path.exists() for path in paths)), [])
         if not inputs:
@@ -27,6 +33,8 @@ def find_footage(folder: Path, record: dict[str, Any], inputs: Sequence[str | Pa
                 "Name it with --input, once for each file or folder, in playing order."
             )
     footage = read_frames(*inputs, fps=record["options"].get("fps"))
+    if footage.live:
+        raise InputError(f"{footage.inputs[0]} is live, so it no longer shows the footage of {folder}.")
     size = footage_size(footage)
     if record["size"] and size != tuple(record["size"]):
         width, height = record["size"]
@@ -41,10 +49,9 @@ def footage_size(frames: Iterable[Frame]) -> tuple[int, int] | None:
     """Width and height of the first frame that can be read."""
     for frame in frames:
         try:
-            height, width = frame.read(grey=True).shape
+            return frame.header().size
         except InputError:
             continue
-        return width, height
     return None
 
 
