@@ -1,14 +1,16 @@
 """Running tasks on a Dask cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import kernelsight
 from kernelsight.errors import InputError
+from kernelsight.parallel import one_core
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 WAIT_SECONDS = 10.0
 
@@ -46,6 +48,19 @@ def connect(address: str) -> Iterator["Client"]:
 def task_slots(client: "Client") -> int:
     """How many tasks the cluster runs at once."""
     return max(1, sum(client.nthreads().values()))
+
+
+def submit(client: "Client", task: Callable[..., Any], *inputs: "Future", priority: int = 0) -> "Future":
+    """Run `task` on one core, with the results of `inputs` as its arguments. It may hold pixels."""
+    import dask
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+        return client.submit(partial(_on_one_core, task), *inputs, pure=False, priority=priority)
+
+
+def _on_one_core(task: Callable[..., Any], *inputs: Any) -> Any:
+    with one_core():
+        return task(*inputs)
 
 
 def _check_versions(client: "Client") -> None:

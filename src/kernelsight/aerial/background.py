@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from kernelsight.features.median import Relighting, masked, medians
-from kernelsight.features.registration import outline, project, warp
+from kernelsight.features.median import NO_DATA, Relighting, masked, medians
+from kernelsight.features.no_data import filled, gaps
+
+_SAMPLE = np.s_[::8, ::8]
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Scene:
     lags : their distances in time, in key frame intervals, negative for the past.
     contrast : standard deviation of the frame, the unit for all thresholds.
     vehicle_length : of an ordinary car, in this scene's pixels.
+    holes : 255 where the frame has no data, or None if there is no such place. `image` is flat there.
     """
 
     image: np.ndarray
@@ -32,6 +36,27 @@ class Scene:
     lags: np.ndarray
     contrast: float
     vehicle_length: float
+    holes: np.ndarray | None = None
+
+    def on_data(self, poses: np.ndarray) -> np.ndarray:
+        if self.holes is None:
+            return np.ones(len(poses), bool)
+        x, y = np.rint(poses[:, :2]).astype(int).clip(0, np.array(self.holes.shape[::-1]) - 1).T
+        return self.holes[y, x] == 0
+
+    def sample(self, image: np.ndarray) -> np.ndarray:
+        """Some values of a map, from ground that an adjacent frame shares: elsewhere there is no noise."""
+        return image[_SAMPLE][self._shared]
+
+    @cached_property
+    def noise(self) -> float:
+        """The usual motion where nothing moves."""
+        return float(np.minimum(self.sample(self.motion), 12).mean())
+
+    @cached_property
+    def _shared(self) -> np.ndarray:
+        shared = (self.adjacent[:, *_SAMPLE] != NO_DATA).any(0)
+        return shared if shared.any() else ~shared
 
 
 def build_scene(
@@ -42,26 +67,36 @@ def build_scene(
     vehicle_length: float,
 ) -> Scene:
     """`homographies` map each neighbour onto `image`. Neighbours come nearest in time first."""
-    step = max(4, round(0.45 * vehicle_length))
-    stack = np.stack([_align(*pair, image, step) for pair in zip(neighbours, homographies, strict=True)])
+    stack = np.empty((len(neighbours), *image.shape), np.uint8)
+    for layer, neighbour, homography in zip(stack, neighbours, homographies, strict=True):
+        cv2.warpPerspective(neighbour, homography, image.shape[::-1], layer)
+    return registered_scene(image, stack, lags, vehicle_length)
+
+
+def registered_scene(
+    image: np.ndarray, stack: np.ndarray, lags: Sequence[float], vehicle_length: float
+) -> Scene:
+    """`stack` holds the neighbours in the image's place, and is overwritten. All have no-data marked."""
+    if not len(stack):
+        return still_scene(image, vehicle_length)
+    step, holes = max(4, round(0.45 * vehicle_length)), gaps(image)
+    for layer in stack:
+        # Warping blends the pixels at the edge of the data with black.
+        shared = cv2.erode(cv2.min(layer, image), np.ones((3, 3), np.uint8), borderValue=(NO_DATA,))
+        cv2.threshold(shared, NO_DATA, 255, cv2.THRESH_BINARY, shared)
+        layer[:] = masked(Relighting.between(layer, image, shared, step).apply(layer), shared)
+    image, contrast = filled(image, holes), _contrast(image, holes)
     background, motion = medians(image, stack)
-    adjacent, contrast = stack[:2].copy(), _contrast(image)
-    return Scene(image, background, motion, adjacent, np.array(lags[:2]), contrast, vehicle_length)
+    adjacent = stack[:2].copy()
+    return Scene(image, background, motion, adjacent, np.array(lags[:2]), contrast, vehicle_length, holes)
 
 
 def still_scene(image: np.ndarray, vehicle_length: float) -> Scene:
     """A picture with no neighbours, in which nothing is seen to move."""
-    adjacent = np.empty((0, *image.shape), np.uint8)
-    return Scene(image, image, np.zeros_like(image), adjacent, np.empty(0), _contrast(image), vehicle_length)
+    adjacent, holes = np.empty((0, *image.shape), np.uint8), gaps(image)
+    image, contrast = filled(image, holes), _contrast(image, holes)
+    return Scene(image, image, np.zeros_like(image), adjacent, np.empty(0), contrast, vehicle_length, holes)
 
 
-def _contrast(image: np.ndarray) -> float:
-    return max(cv2.meanStdDev(image)[1].item(), 2.0)
-
-
-def _align(neighbour: np.ndarray, homography: np.ndarray, image: np.ndarray, step: int) -> np.ndarray:
-    """The neighbour in the image's place and brightness, with `NO_DATA` outside its view."""
-    aligned = warp(neighbour, homography)
-    shared = np.zeros_like(image)
-    cv2.fillConvexPoly(shared, np.rint(project(homography, outline(image.shape))).astype(np.int32), 255)
-    return masked(Relighting.between(aligned, image, shared, step).apply(aligned), shared)
+def _contrast(image: np.ndarray, holes: np.ndarray | None) -> float:
+    return max(cv2.meanStdDev(image, mask=None if holes is None else ~holes)[1].item(), 2.0)

@@ -24,13 +24,13 @@ def find_candidates(scene: Scene, budget: int | None = None) -> np.ndarray:
     edges = cv2.morphologyEx(scene.background, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     excess = cv2.addWeighted(scene.motion, 1.0, edges, -_EDGE_ALLOWANCE, 0).astype(np.float32)
     evidence = cv2.GaussianBlur(excess, (0, 0), max(0.12 * length, 0.8))
-    noise = float(np.median(evidence[::8, ::8]))
+    noise = float(np.median(scene.sample(evidence)))
     threshold = max(_MIN_MOTION_IN_CONTRASTS * scene.contrast, _MIN_MOTION_IN_NOISES * noise, 1.0)
     side = 2 * max(1, round(0.15 * length)) + 1
     peaks = (evidence >= cv2.dilate(evidence, np.ones((side, side), np.uint8))) & (evidence > threshold / 2)
     places = np.flatnonzero(peaks)
     # In shadow every difference is smaller.
-    light = (scene.background.flat[places] + 1.0) / (scene.background[::8, ::8].mean() + 1)
+    light = (scene.background.flat[places] + 1.0) / (scene.sample(scene.background).mean() + 1)
     places = places[evidence.flat[places] > threshold * np.minimum(light, 1)]
     if budget is not None:
         places = places[np.argsort(-evidence.flat[places])[:budget]]

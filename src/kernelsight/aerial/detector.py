@@ -2,25 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
-
 from kernelsight.aerial.model import BUNDLED, AerialModel
-from kernelsight.aerial.poses import ANGLE, bounding_boxes, rescale
-from kernelsight.aerial.survey import survey
-from kernelsight.aerial.window import Neighbourhood, SlidingWindow, load_view, working_scale
+from kernelsight.aerial.remote import RemoteSearch
+from kernelsight.aerial.search import Search
+from kernelsight.aerial.survey import LENGTH_LIMITS_PX, survey
+from kernelsight.aerial.tiles import tiles_of
+from kernelsight.aerial.view import TILE_SIDE, View, load_view, working_scale
+from kernelsight.aerial.window import Neighbourhood, SlidingWindow
 from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.tracking import Tracker
-from kernelsight.detections import UNKNOWN, Detections, FrameResult
+from kernelsight.cluster import connect
+from kernelsight.detections import UNKNOWN, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.parallel import map_ahead, worker_threads
 from kernelsight.state import State
-
-LENGTH_LIMITS_PX = (3, 1000)
 
 
 class _Tracker(Tracker):
@@ -41,6 +42,7 @@ class AerialDetector(Detector):
     vehicle_length : of an ordinary car, in pixels. By default it is worked out from each recording.
     parked : also find standing vehicles, and search a frame that registers with no other as a still.
         A recording of one frame is always searched so.
+    scheduler : the address of a Dask scheduler, whose workers then do the work of `run` and `feed`.
 
     Attributes
     ----------
@@ -70,6 +72,8 @@ class AerialDetector(Detector):
         self._parked, self._scheduler = parked, scheduler
         self.source = self.model.source
         self._window, self._tracker = SlidingWindow(), _Tracker()
+        self._connection = ExitStack()
+        self._remote: RemoteSearch | None = None
 
     @property
     def vehicle_length(self) -> float:
@@ -94,11 +98,15 @@ class AerialDetector(Detector):
 
     def begin(self, frames: Iterable[Frame]) -> None:
         super().begin(frames)
+        if self._scheduler:
+            with connect(self._scheduler):  # a wrong address should not wait for the survey
+                pass
         self.measure(frames)
 
     def finish(self) -> list[FrameResult]:
         results = super().finish()
-        self._tracker = _Tracker()
+        self._tracker, self._remote = _Tracker(), None
+        self._connection.close()
         return results
 
     def get_state(self) -> State:
@@ -114,46 +122,51 @@ class AerialDetector(Detector):
     def from_state(
         cls, state: State, frames: Iterable[Frame] = (), scheduler: str | None = None
     ) -> "AerialDetector":
+        """`frames` is the whole recording. Only giant frames, which no state holds, are read from it."""
         detector = cls(AerialModel.from_state(state["model"]), parked=state["parked"], scheduler=scheduler)
-        detector.options, detector._window = dict(state["options"]), SlidingWindow.from_state(state["window"])
+        detector.options = dict(state["options"])
+        detector._window = SlidingWindow.from_state(state["window"], frames)
         detector._tracker = _Tracker.from_state(state["tracker"])
         return detector
 
+    @property
+    def _search(self) -> Search:
+        return Search(self.model, self.vehicle_length, self._parked)
+
     def _search_next(self, frame: Frame) -> list[FrameResult]:
-        view = load_view(frame, working_scale(self.vehicle_length))
-        return [self._search(each) for each in self._window.push(view)]
+        search, view = self._search, load_view(frame, working_scale(self.vehicle_length), TILE_SIDE)
+        frames = map(tiles_of, self._neighbourhoods([view]))
+        return [search.join(tiles, list(map(search.find, tiles))) for tiles in frames]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        with worker_threads() as pool:
-            yield from map_ahead(pool, self._search, self._neighbourhoods(frames, pool))
+        scale = working_scale(self.vehicle_length)
+        with self._workers() as (search, pool):
+            if isinstance(search, RemoteSearch):
+                views = search.views(frames, pool, scale, TILE_SIDE)
+            else:
+                views = map_ahead(pool, partial(load_view, scale=scale, tile_side=TILE_SIDE), frames)
+            yield from search.run(self._neighbourhoods(views), pool)
 
     def _search_rest(self) -> list[FrameResult]:
-        with worker_threads() as pool:
-            return list(pool.map(self._search, self._end_window()))
-
-    def _neighbourhoods(self, frames: Iterable[Frame], pool: Executor) -> Iterator[Neighbourhood]:
-        for view in map_ahead(pool, partial(load_view, scale=working_scale(self.vehicle_length)), frames):
-            yield from self._window.push(view)
-
-    def _end_window(self) -> list[Neighbourhood]:
         window, self._window = self._window, SlidingWindow(self.options["key_stride"])
-        ended = window.finish()
-        return [ended[0].or_still()] if [each.view.index for each in ended] == [0] else ended
+        if not (ended := window.finish()):
+            return []
+        if self._parked or [each.view.index for each in ended] == [0]:
+            ended = [each.or_still() for each in ended]
+        with self._workers() as (search, pool):
+            return list(search.run(ended, pool))
 
-    def _search(self, neighbourhood: Neighbourhood) -> FrameResult:
-        neighbourhood = neighbourhood.or_still() if self._parked else neighbourhood
-        view = neighbourhood.view
-        if view.problem or view.size is None:
-            return FrameResult(view.index, view.time, Detections(), size=view.size, problem=view.problem)
-        poses, scores, moving = self.model.search(neighbourhood.scene(self.vehicle_length), self._parked)
-        poses = rescale(poses, view.to_source)
-        inside = ((poses[:, :2] > 0) & (poses[:, :2] < view.size)).all(1)
-        boxes = Detections(
-            np.clip(bounding_boxes(poses), 0, np.tile(view.size, 2)),
-            frame=view.index,
-            confidence=scores,
-            moving=moving,
-            angle=np.degrees(poses[:, ANGLE]) % 180,
-        )
-        transform = np.eye(3) if view.index == 0 else neighbourhood.transform
-        return FrameResult(view.index, view.time, boxes[inside], transform, view.size)
+    def _neighbourhoods(self, views: Iterable[View]) -> Iterator[Neighbourhood]:
+        for view in views:
+            for each in self._window.push(view):
+                yield each.or_still() if self._parked else each
+
+    @contextmanager
+    def _workers(self) -> Iterator[tuple[Search | RemoteSearch, Executor]]:
+        """A connection to the scheduler lasts until the recording ends or an error passes through here."""
+        remote, self._remote = self._remote, None
+        with self._connection as connection, worker_threads() as pool:
+            if self._scheduler and not remote:
+                remote = RemoteSearch(connection.enter_context(connect(self._scheduler)), self._search)
+            yield remote or self._search, pool
+            self._connection, self._remote = connection.pop_all(), remote

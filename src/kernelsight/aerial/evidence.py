@@ -47,7 +47,7 @@ def salience(scene: Scene, poses: np.ndarray) -> np.ndarray:
     image, ground, motion, *adjacent = (
         cut_patches(each, poses, 4) for each in (scene.image, scene.background, scene.motion, *scene.adjacent)
     )
-    noise = np.float32(np.minimum(scene.motion[::2, ::2], 12).mean() + 0.3)
+    noise = np.float32(scene.noise + 0.3)
     slope = np.hypot(*np.gradient(ground, axis=(1, 2)))
     maps = [motion, np.abs(image - ground), np.abs(np.array(adjacent) - image).min(0), slope]
     return np.log1p(np.hstack([_rows(each) for each in maps]) / noise)

@@ -1,7 +1,7 @@
 """Labelled scenes to train on, as filmed and as other cameras might have filmed them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import cv2
@@ -11,7 +11,8 @@ from kernelsight.aerial.background import Scene
 from kernelsight.aerial.candidates import find_candidates
 from kernelsight.aerial.labels import labelled_poses
 from kernelsight.aerial.poses import ANGLE, LENGTH, X, offsets, rescale
-from kernelsight.aerial.window import Neighbourhood, SlidingWindow, load_view, working_scale
+from kernelsight.aerial.view import load_view, working_scale
+from kernelsight.aerial.window import Neighbourhood, SlidingWindow
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
@@ -157,7 +158,7 @@ def cut_examples(
                 continue
             random = np.random.default_rng([frame.index, number])
             pixels = _film(_faded(image, _truth_of(clip, frame), camera.fade), camera, vehicle_length, random)
-            filmed = replace(frame, load=Frame.from_array(pixels, frame.index).load)
+            filmed = Frame.from_array(pixels, frame.index, frame.time, frame.name)
             view = load_view(filmed, working_scale(assumed_length(camera)))
             yield from examples(camera, window.push(view), shape)
         shape = image.shape

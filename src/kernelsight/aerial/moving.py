@@ -38,6 +38,7 @@ class MovingFinder:
                     decisions[-1] += _GATE_WEIGHT * self.proposer.gate(salience(scene, poses))[:, 0]
         poses, decision = np.vstack(found), np.concatenate(decisions)
         kept = distinct(poses, decision, reach=0.8 if coarse else 0.5)
+        kept = kept[scene.on_data(poses[kept])]
         if not coarse:  # a speck matches the ground that it has left
             kept = kept[is_moving(scene, poses[kept])]
         return poses[kept], decision[kept]

@@ -43,7 +43,8 @@ class ParkedFinder:
 
     def decide(self, scene: Scene, budget: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Poses, none on top of another, and a decision for each. `budget` limits the survivors tried."""
-        survivors = self.scanner.scan(scene)[:budget]
+        survivors = self.scanner.scan(scene)
+        survivors = survivors[scene.on_data(survivors)][:budget]
         found, decisions = [np.empty((0, 5))], [np.empty(0)]
         for start in range(0, len(survivors), _BATCH):
             poses, odds = centre(self.stepper, scene, survivors[start : start + _BATCH])
@@ -52,6 +53,7 @@ class ParkedFinder:
                 decisions.append(self.confirmer.decide(*patches_alone(scene, poses)) + _ODDS_WEIGHT * odds)
         poses, decision = np.vstack(found), np.concatenate(decisions)
         kept = distinct(poses, decision, reach=0.6)
+        kept = kept[scene.on_data(poses[kept])]
         return poses[kept], decision[kept]
 
     def get_state(self) -> State:

@@ -11,22 +11,20 @@ import numpy as np
 from kernelsight.aerial.model import AerialModel, Part
 from kernelsight.aerial.poses import LENGTH
 from kernelsight.aerial.speed import REACH_LENGTHS, speeds
-from kernelsight.aerial.window import (
-    REACH,
-    Neighbourhood,
-    SlidingWindow,
-    key_intervals,
-    load_view,
-    working_scale,
-)
+from kernelsight.aerial.tiles import Tile, tiles_of
+from kernelsight.aerial.view import View, load_view, working_scale
+from kernelsight.aerial.window import REACH, Neighbourhood, SlidingWindow, key_intervals
 from kernelsight.errors import InputError
-from kernelsight.frame import Frame
+from kernelsight.frame import Frame, Window, crop
 
 TRIAL_LENGTHS = 5 * 1.5 ** np.arange(9)
 STILL_TRIAL_LENGTHS = 14 * 1.3 ** np.arange(9)
 MAX_WINDOWS = 8
+LENGTH_LIMITS_PX = (3, 1000)
+CAR_METRES = 4.5
 
 _REGISTRATION_SIDE_PX = 500
+_GIANT_SIDE_PX, _PROBE_SIDE_PX, _PROBES_A_GIANT = 3000, 1500, 8
 _CANDIDATES_A_TRIAL = 150
 _SURE = 0.8
 _FEWEST, _ENOUGH = 4, 12
@@ -50,6 +48,7 @@ def survey(
         raise InputError("There are no frames. Give a video or some frames.")
     untimed = bool(head) and head[0].time is None
     head += islice(frames, _FRAMES_TO_SPACE - 1 if untimed else 0)
+    length = length or _length_on_the_ground(head[:MAX_WINDOWS])
     problems: list[str] = []
     stride, measured = 1, length
     if len(head) >= _FEWEST_TO_SPACE:
@@ -58,9 +57,9 @@ def survey(
         probes = _probes(_key_frames(chain(head, frames), stride), pool, problems)
         measured, _ = _sight(probes, model.moving, pool, TRIAL_LENGTHS)
     if measured is None and parked:
-        stills = (Neighbourhood(load_view(frame, 1.0)) for frame in head[:MAX_WINDOWS])
+        stills = (each for frame in head[:MAX_WINDOWS] for each in _parts(Neighbourhood(_load(frame))))
         measured, _ = _sight(stills, model.parked, pool, STILL_TRIAL_LENGTHS)
-        problems = [view.problem for view in [load_view(head[0], 1.0)] if view.problem]
+        problems = [view.problem for view in [_load(head[0])] if view.problem] if measured is None else []
     if measured is None:
         raise InputError(
             problems[0]
@@ -69,6 +68,25 @@ def survey(
             "Give the length of a car in pixels with --vehicle-length."
         )
     return measured, stride
+
+
+def _length_on_the_ground(frames: Iterable[Frame]) -> float | None:
+    """Of a car, if the first frame that opens is georeferenced."""
+    for frame in frames:
+        try:
+            metres = frame.peek and frame.header().metres_per_pixel
+        except InputError:
+            continue
+        if not metres:
+            break
+        length, (low, high) = round(CAR_METRES / metres, 1), LENGTH_LIMITS_PX
+        if not low <= length <= high:
+            raise InputError(
+                f"{frame.name} has {metres:.3g} m to a pixel, so a car is {length:g} px long, and it must be "
+                f"{low} to {high}. If its georeference is wrong, give the length with --vehicle-length."
+            )
+        return length
+    return None
 
 
 def _space(
@@ -115,7 +133,7 @@ def _probes(keys: Iterator[Frame], pool: Executor, problems: list[str]) -> Itera
     """
     used = False
     for _ in range(MAX_WINDOWS):
-        views = list(pool.map(partial(load_view, scale=1.0), islice(keys, 2 * REACH + 1)))
+        views = list(pool.map(_load, islice(keys, 2 * REACH + 1)))
         window, finished = SlidingWindow(), []
         for view in views:
             pixels = np.prod(view.size or 1)
@@ -128,7 +146,34 @@ def _probes(keys: Iterator[Frame], pool: Executor, problems: list[str]) -> Itera
         for each in usable[len(usable) // 2 :: 4] + usable[:1]:
             parts = (each.view, *each.neighbours[:2], *each.neighbours[2:][-2:])
             view, *others = (part.with_image(whole[part.index].image) for part in parts)
-            yield replace(each, view=view, neighbours=tuple(others))
+            yield from _parts(replace(each, view=view, neighbours=tuple(others)))
+
+
+def _load(frame: Frame) -> View:
+    return load_view(frame, 1.0, _GIANT_SIDE_PX)
+
+
+def _parts(probe: Neighbourhood) -> Iterator[Neighbourhood]:
+    """The probe itself or, of a giant, some tiles from its more textured half, as small frames."""
+    if probe.view.canvas is None:
+        yield probe
+        return
+    tiles = sorted(tiles_of(probe, _PROBE_SIDE_PX), key=_texture, reverse=True)
+    for tile in tiles[:: max(1, len(tiles) // (2 * _PROBES_A_GIANT))][:_PROBES_A_GIANT]:
+        image, stack = tile.cut()
+        size, placement = (image.shape[1], image.shape[0]), np.eye(3) if len(stack) else None
+        view, *others = (
+            replace(each, size=size, image=pixels, placement=placement, canvas=None, step=None)
+            for each, pixels in zip((probe.view, *probe.neighbours), (image, *stack), strict=True)
+        )
+        yield Neighbourhood(view, tuple(others))
+
+
+def _texture(tile: Tile) -> float:
+    view = tile.neighbourhood.view
+    assert view.image is not None and view.step is not None
+    part = crop(view.image, Window(*(int(each / view.step) for each in tile.window)))
+    return float(np.abs(np.diff(part.astype(np.int16))).mean())
 
 
 def _key_frames(frames: Iterable[Frame], stride: int) -> Iterator[Frame]:

@@ -1,11 +1,13 @@
 """The sliding window of registered frames from which each background is made."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import islice
 
-import cv2
 import numpy as np
 
 from kernelsight.aerial.background import Scene, build_scene, still_scene
+from kernelsight.aerial.view import View
 from kernelsight.errors import InputError
 from kernelsight.features.median import MIN_NEIGHBOURS
 from kernelsight.features.registration import register
@@ -14,52 +16,8 @@ from kernelsight.state import State
 
 REACH = 4
 KEY_SECONDS = 0.33
-WORKING_LENGTH = 20.0
-MIN_SIDE_PX = 32
 
-
-@dataclass(frozen=True)
-class View:
-    """A frame in grey at the working scale, or the reason why there is none.
-
-    `placement` maps its pixels onto the first view of its shot: a run of frames that register.
-    `clock` counts key frame intervals: one a frame, or fewer where frames come fast.
-    """
-
-    index: int
-    time: float | None
-    name: str
-    size: tuple[int, int] | None = None
-    image: np.ndarray | None = None
-    problem: str | None = None
-    placement: np.ndarray | None = None
-    clock: float = 0.0
-
-    @property
-    def to_source(self) -> np.ndarray:
-        """From working pixels (centres at whole numbers) to source pixels (edges at whole numbers)."""
-        assert self.size is not None and self.image is not None
-        x, y = np.divide(self.size, self.image.shape[::-1])
-        return np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
-
-    def scaled(self, scale: float) -> "View":
-        if self.size is None or self.image is None:
-            return self
-        width, height = self.size
-        if min(width, height) * scale < MIN_SIDE_PX:
-            fix = "Give larger frames, or check --vehicle-length."
-            problem = f"{self.name} is only {width}x{height} px, too small to search. {fix}"
-            return replace(self, image=None, problem=problem)
-        size = (round(width * scale), round(height * scale))
-        return self.with_image(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA))
-
-    def with_image(self, image: np.ndarray | None) -> "View":
-        """The same view at another resolution."""
-        view = replace(self, image=image)
-        if self.placement is None:
-            return view
-        change = np.linalg.inv(view.to_source) @ self.to_source
-        return replace(view, placement=change @ self.placement @ np.linalg.inv(change))
+_GROUPS = ("keys", "waiting", "strays")
 
 
 @dataclass(frozen=True)
@@ -70,7 +28,12 @@ class Neighbourhood:
     neighbours: tuple[View, ...] = ()
     transform: np.ndarray | None = None
 
+    @property
+    def lags(self) -> list[float]:
+        return [other.clock - self.view.clock for other in self.neighbours]
+
     def scene(self, vehicle_length: float) -> Scene:
+        """Of a small frame. A giant is searched in tiles."""
         view = self.view
         assert view.image is not None
         length = vehicle_length / view.to_source[0, 0]
@@ -81,7 +44,7 @@ class Neighbourhood:
             view.image,
             [other.image for other in self.neighbours if other.image is not None],
             [onto_view @ other.placement for other in self.neighbours],
-            [other.clock - view.clock for other in self.neighbours],
+            self.lags,
             length,
         )
 
@@ -90,20 +53,6 @@ class Neighbourhood:
         if self.view.problem and self.view.image is not None:
             return Neighbourhood(replace(self.view, problem=None, placement=None))
         return self
-
-
-def working_scale(vehicle_length: float) -> float:
-    """Frames shrink until a car is `WORKING_LENGTH` long: the patches hold no more detail than that."""
-    return min(1.0, WORKING_LENGTH / vehicle_length)
-
-
-def load_view(frame: Frame, scale: float) -> View:
-    view = View(frame.index, frame.time, frame.name)
-    try:
-        image = frame.read(grey=True)
-    except InputError as error:
-        return replace(view, problem=str(error))
-    return replace(view, size=(image.shape[1], image.shape[0]), image=image).scaled(scale)
 
 
 def key_intervals(frame: Frame | View, key: Frame | View, stride: int) -> float:
@@ -166,18 +115,28 @@ class SlidingWindow:
         return self._end_shot()
 
     def get_state(self) -> State:
-        groups = {"keys": self._keys, "waiting": self._waiting, "strays": self._strays}
-        return {name: [asdict(view) for view in views] for name, views in groups.items()} | {
+        groups = zip(_GROUPS, (self._keys, self._waiting, self._strays), strict=True)
+        return {name: [view.get_state() for view in views] for name, views in groups} | {
             "anchored": self._anchored,
             "stride": self._stride,
         }
 
     @classmethod
-    def from_state(cls, state: State) -> "SlidingWindow":
+    def from_state(cls, state: State, frames: Iterable[Frame] = ()) -> "SlidingWindow":
+        """`frames` is the recording, in which giant frames are found again."""
+        giants = {view["index"]: view["name"] for name in _GROUPS for view in state[name] if view["canvas"]}
+        found = {each.index: each for each in islice((f for f in frames if f.index in giants), len(giants))}
+        if missing := giants.keys() - found.keys():
+            raise InputError(
+                f"Going on needs {giants[min(missing)]}, which is too large to be kept in a saved state. "
+                "Give the whole recording again, or start afresh."
+            )
         window = cls(state["stride"])
+        views: dict[int, View] = {}
+        # A key frame may also be waiting, and is decoded once.
         window._keys, window._waiting, window._strays = (
-            [View(**view | {"size": view["size"] and tuple(view["size"])}) for view in state[name]]
-            for name in ("keys", "waiting", "strays")
+            [views.setdefault(view["index"], View.from_state(view, found)) for view in state[name]]
+            for name in _GROUPS
         )
         window._anchored = state["anchored"]
         return window
@@ -227,7 +186,7 @@ class SlidingWindow:
 
 def _place(view: View, key: View, stride: int) -> View | None:
     assert view.image is not None and key.image is not None
-    homography = register(view.image, key.image) if view.size == key.size else None
+    homography = register(view.image, key.image, marked=True) if view.size == key.size else None
     if homography is None:
         return None
     placement = key.placement @ homography

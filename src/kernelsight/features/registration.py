@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from kernelsight.features.no_data import filled, gaps, grow
+
 MIN_MATCHES = 12
 MIN_AGREEING_SHARE = 0.25
 MAX_AREA_CHANGE = 2.0
@@ -17,17 +19,20 @@ _TRACK_WINDOW = (11, 11)
 _TRACK_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.02)
 
 
-def register(image: np.ndarray, reference: np.ndarray) -> np.ndarray | None:
+def register(image: np.ndarray, reference: np.ndarray, marked: bool = False) -> np.ndarray | None:
     """Return the homography from `image` to `reference`, or None if they share no view.
 
     Both are grey uint8 arrays of one shape, and pixel centres lie at whole numbers. A rough guess is
     refined by tracking corners from all over the frame, and stands if enough of them agree.
+    With `marked`, their `NO_DATA` pixels are left out.
     """
-    corners = spread_corners(reference)
+    holes, reference_holes = (gaps(image), gaps(reference)) if marked else (None, None)
+    image, reference = filled(image, holes), filled(reference, reference_holes)
+    corners = spread_corners(reference, reference_holes)
     if len(corners) < MIN_MATCHES:
         return None
     for guess in _rough_guesses(image, reference):
-        homography = _refine(image, reference, corners, guess)
+        homography = _refine(image, reference, _clear_of(holes, corners, guess), guess)
         if homography is not None:
             return homography
     return None
@@ -47,11 +52,14 @@ def outline(shape: tuple[int, ...]) -> np.ndarray:
     return np.array([[0.0, 0.0], [1, 0], [1, 1], [0, 1]]) * (shape[1] - 1, shape[0] - 1)
 
 
-def spread_corners(image: np.ndarray) -> np.ndarray:
+def spread_corners(image: np.ndarray, holes: np.ndarray | None = None) -> np.ndarray:
     """The best corner in each cell of a grid, so that no busy roof outvotes the ground."""
     small, step = _shrink(image, _CORNER_SEARCH_PX)
     margin = _TRACK_WINDOW[0] // 2
-    strength = cv2.cornerMinEigenVal(small, 3)[margin:-margin, margin:-margin]
+    strength = cv2.cornerMinEigenVal(small, 3)
+    if holes is not None:
+        strength[grow(_shrink(holes, _CORNER_SEARCH_PX)[0], margin) > 0] = 0
+    strength = strength[margin:-margin, margin:-margin]
     side = max(4, int(np.sqrt(strength.size) / _GRID))
     rows, columns = strength.shape[0] // side, strength.shape[1] // side
     blocks = strength[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
@@ -60,6 +68,14 @@ def spread_corners(image: np.ndarray) -> np.ndarray:
     down, right = np.divmod(cells.argmax(1), side)
     points = np.column_stack([column * side + right, row * side + down]) + margin
     return ((points + 0.5) * step - 0.5)[cells.max(1) > 1e-7].astype(np.float32)
+
+
+def _clear_of(holes: np.ndarray | None, corners: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """The corners that should be seen in an image with these holes."""
+    if holes is None:
+        return corners
+    x, y = np.clip(project(np.linalg.inv(guess), corners), 0, outline(holes.shape)[2]).astype(int).T
+    return corners[grow(holes, _TRACK_WINDOW[0] // 2)[y, x] == 0]
 
 
 def _shrink(image: np.ndarray, side: int) -> tuple[np.ndarray, int]:
