@@ -181,3 +181,15 @@ def test_speeds_come_from_the_georeference(tmp_path):
     counted = count(out, line)
     assert list(counted.tracks["speed_kmh"]) == [57.6, 57.6]
     assert any("square pixels" in note for note in counted.notes)
+
+
+def test_detections_in_geotiff_frames_reach_the_map(tmp_path, flight_images, command):
+    for index, pixels in enumerate(flight_images[:6]):
+        raster(tmp_path / "in" / f"{index}.tif", pixels, **DEGREES)
+    out = tmp_path / "out"
+    assert command("detect", "aerial", tmp_path / "in", "-o", out, "--vehicle-length", 24)[0] == 0
+    boxes, tracks = (features(export_run(out, "geojson", overwrite=True) / name) for name in GEOJSON_FILES)
+    table = pd.read_csv(out / "detections.csv")
+    expected = np.column_stack([10 + 1e-5 * (table.x + table.w / 2), 60 - 1e-5 * (table.y + table.h / 2)])
+    np.testing.assert_allclose([centre(box) for box in boxes], expected, rtol=0, atol=1e-7)
+    assert len(tracks) == (table.track_id.value_counts() > 1).sum() > 0

@@ -121,6 +121,8 @@ class ImageFile:
                 return _open(self.path, self.name, file)
             except InputError:
                 raise
+            except Image.DecompressionBombError as error:  # Pillow applies its own limit to WebP
+                raise InputError(f"{self.name} has too many pixels for WebP. Save it as TIFF.") from error
             except HEADER_ERRORS as error:
                 raise undecodable(self.name) from error
 
@@ -168,7 +170,7 @@ def _tiff_tags(file: BinaryIO, start: bytes) -> Mapping[int, Any]:
     file.seek(tags.next or 0)
     with quietly():
         tags.load(file)
-    return tags
+        return {tag: value for tag in tags if (value := tags.get(tag)) is not None}  # some fail to parse
 
 
 def _lacks_blocks(tags: Mapping[int, Any]) -> bool:

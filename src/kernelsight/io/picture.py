@@ -102,5 +102,5 @@ def undecodable(name: str, cause: str = "it is cut, damaged or not an image") ->
 def quietly() -> Iterator[None]:
     """Without the libraries' warnings about odd metadata. The filters are shared by all threads."""
     with _WARNINGS_LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.|rasterio")
+        warnings.filterwarnings("ignore", module=r"PIL\.|rasterio")
         yield

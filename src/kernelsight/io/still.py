@@ -20,13 +20,14 @@ from kernelsight.io.picture import INSTALL_GEO, Orientation, check_claim, check_
 HEADER_ERRORS = OSError, SyntaxError, ValueError, TypeError, OverflowError, struct.error
 
 # The most that each format packs: a bit for each block of JPEG, and Deflate's 1032 to 1 of 1-bit pixels.
-_PIXELS_PER_BYTE = {"JPEG": 512, "PNG": 8256, "BMP": 128, "PPM": 8}
+_PIXELS_PER_BYTE = {"JPEG": 512, "PNG": 8256, "BMP": 128, "PPM": 8, "JPEG2000": 1000}
 _OTHER_PIXELS_PER_BYTE = 10_000
 _JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
     4: cv2.IMREAD_REDUCED_COLOR_4,
     2: cv2.IMREAD_REDUCED_COLOR_2,
 }
+_MOST_PIXELS_BY_WAY_OF_COLOUR = 2**27
 _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 _GEO_KEYS_TAG, _NODATA_TAG = 34735, 42113
 
@@ -50,8 +51,9 @@ class Still:
         self._check(image.size)
 
     def read(self, window: Window | None, grey: bool, scale: IntensityScale | None) -> np.ndarray:
-        # Only JPEG stores grey. The other decoders each have their own way to work it out.
-        direct = grey and self._format == "JPEG"
+        # Only JPEG stores grey. Other decoders round it their own way, which only giant images make worth it.
+        giant = not self.deep and self.size[0] * self.size[1] > _MOST_PIXELS_BY_WAY_OF_COLOUR
+        direct = grey and (self._format == "JPEG" or (self._format == "PNG" and giant))
         return self._finish(self._decode(cv2.IMREAD_GRAYSCALE if direct else _AS_STORED), window, grey, scale)
 
     def preview(self, longest: int, scale: IntensityScale | None) -> np.ndarray:
@@ -136,7 +138,7 @@ class PlainTiff(Still):
                 Image.open(file, formats=["TIFF"]) as image,
             ):
                 pixels = np.asarray(image.convert("RGBA"))
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        except Image.DecompressionBombError as error:
             raise InputError(
                 f"{self._name} is so large that its alpha needs rasterio. {INSTALL_GEO}"
             ) from error
