@@ -58,7 +58,7 @@ def test_optional_columns_may_be_missing_or_empty(read):
         ("frame,x,y,w,h\n0,1,1\n", "row 2: w is empty"),
         ("frame,x,y,w,h\n0,inf,1,1,1\n", "row 2: x is 'inf'"),
         ("frame,x,y,w,h\n0.5,1,1,1,1\n", "row 2: frame"),
-        ("frame,x,y,w,h\n0,1,1,0,1\n", "row 2: w is '0'"),
+        ("frame,x,y,w,h\n0,1,1,-2,1\n", "row 2: w is '-2'"),
         ("frame,x,y,w,h,score\n0,1,1,1,1,87\n", "row 2: score"),
         ("frame,x,y,w,h,moving\n0,1,1,1,1,fast\n", "row 2: moving"),
         ("frame;x;y;w;h\n0;1,372;1;1;1\n", "decimals or thousands"),

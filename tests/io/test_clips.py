@@ -23,7 +23,7 @@ def test_finds_each_clip_once_in_natural_order(tmp_path):
 
 
 def test_explains_what_is_no_clip(tmp_path):
-    with pytest.raises(InputError, match="holds no labelled clip"):
+    with pytest.raises(InputError, match="holds no labels"):
         find_clips(tmp_path)
     with pytest.raises(InputError, match="does not exist"):
         find_clips(tmp_path / "gone")

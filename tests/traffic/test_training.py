@@ -89,7 +89,8 @@ def test_photos_are_cut_to_their_boxes_and_bad_ones_are_named(tmp_path):
     (tmp_path / "truth.csv").write_text("image,x,y,w,h\ncar/good.png,20,10,50,30\ncar/off.png,-40,10,30,30\n")
     with pytest.warns(InputWarning) as caught:
         strip, car = read_photos(tmp_path)
-    assert "broken.png" in str(caught[0].message) and "off.png" in str(caught[1].message)
+    assert "truth.csv, row 3: the box lies outside" in str(caught[0].message)
+    assert "broken.png" in str(caught[1].message)
     assert car.pixels.shape == (30, 50, 3) and (car.pixels == (255, 0, 0)).all()
     assert strip.label == "background" and strip.pixels.size
 
@@ -98,6 +99,14 @@ def test_shots_are_spread_over_the_clip_at_the_working_size(images, write_clip):
     shots = read_shots(*find_clips(write_clip(images, JUNCTION.truth)), 4)
     assert [shot.image.shape for shot in shots] == [(480, 640, 3)] * 4
     np.testing.assert_allclose(shots[-1].boxes, JUNCTION.truth_at(12).xyxy * 4 / 3, atol=1e-3)
+
+
+def test_ignored_regions_are_neither_vehicles_nor_background():
+    image, boxes = np.zeros((480, 640, 3), np.uint8), np.array([[300.0, 200, 360, 250]])
+    shot = Shot(image, image[:, :, 0], boxes, np.array(["car"]), ignored=boxes + np.array([0, 50, 0, 50]))
+    drawn = [draw_from([shot], random) for random in np.random.default_rng(0).spawn(20)]
+    assert max(len(example.boxes) for example in drawn) == 1
+    assert sum(len(example.doubtful) for example in drawn) > 10
 
 
 def test_boxes_follow_their_vehicles_into_drawn_scenes():

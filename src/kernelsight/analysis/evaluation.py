@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelsight.analysis.matching import NO_MATCH, match_boxes
-from kernelsight.analysis.rules import AERIAL, PLAIN, TRAFFIC, Rules
+from kernelsight.analysis.rules import AERIAL, PLAIN, TRAFFIC, Rules, Size
 from kernelsight.detections import WORKING_POINT, Detections, box_iou
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
@@ -24,8 +24,6 @@ __all__ = [
     "evaluate",
     "find_errors",
 ]
-
-Size = tuple[int, int]
 
 
 class Curve(NamedTuple):
@@ -110,7 +108,8 @@ def evaluate(
     """
     founds = [found] if isinstance(found, Detections) else list(found)
     truths = [truth] if isinstance(truth, Detections) else list(truth)
-    sizes: list = [size] * len(founds) if size is None or np.isscalar(size[0]) else list(size)
+    is_each = isinstance(size, Sequence | np.ndarray) and not np.isscalar(size[0])
+    sizes: list = list(size) if is_each else [size] * len(founds)  # type: ignore[arg-type]
     if not len(founds) == len(truths) == len(sizes):
         raise InputError("Give as many sets of true boxes, and of frame sizes, as sets of detections.")
     count = count_truths(Detections.concatenate(truths), rules)
@@ -140,12 +139,12 @@ def find_errors(
     found: Detections, truth: Detections, rules: Rules = PLAIN, size: Size | None = None
 ) -> Errors:
     """The boxes behind the false alarms and the misses that `evaluate` counts."""
-    found, truth, matches = _match(found, truth, rules)
+    found, truth, matches, excused = _match(found, truth, rules, size)
     hit = matches != NO_MATCH
     scores = np.zeros(len(truth))
     scores[matches[hit]] = found.confidence[hit]
     return Errors(
-        found[~hit & ~rules.excuses(found, size) & (found.confidence >= WORKING_POINT)],
+        found[~hit & ~excused & (found.confidence >= WORKING_POINT)],
         truth.replace(confidence=scores)[rules.counts(truth) & (scores < WORKING_POINT)],
     )
 
@@ -172,19 +171,23 @@ def count_truths(truth: Detections, rules: Rules) -> int:
     raise InputError(f"There is nothing to score: {reason}.")
 
 
-def _match(found: Detections, truth: Detections, rules: Rules) -> tuple[Detections, Detections, np.ndarray]:
+def _match(
+    found: Detections, truth: Detections, rules: Rules, size: Size | None
+) -> tuple[Detections, Detections, np.ndarray, np.ndarray]:
+    """The boxes that take part, each detection's match, and whether it is excused if it has none."""
     found = found[rules.in_range(found) & rules.is_wanted(found)]
+    excused = rules.excuses(found, truth, size)
     truth = truth[rules.in_range(truth) & (rules.is_wanted(truth) | rules.is_ignored(truth))]
-    return found, truth, match_boxes(found, truth, rules.match)
+    return found, truth, match_boxes(found, truth, rules.match), excused
 
 
 def _judge(found: Detections, truth: Detections, size: Size | None, rules: Rules) -> list[np.ndarray]:
     """For each detection that counts: its score, whether it hit, its IoU and whether `moving` is right."""
-    found, truth, matches = _match(found, truth, rules)
+    found, truth, matches, excused = _match(found, truth, rules, size)
     hit = matches != NO_MATCH
     partners = truth[matches[hit]]
 
-    counted = ~rules.excuses(found, size)
+    counted = ~excused
     counted[hit] = rules.counts(partners)
     iou, moving_right = np.zeros(len(found)), np.zeros(len(found), bool)
     iou[hit] = box_iou(found.xyxy[hit], partners.xyxy)

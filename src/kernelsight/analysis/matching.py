@@ -7,9 +7,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from kernelsight.detections import Detections, box_iou
+from kernelsight.errors import InputError
 
 MIN_IOU = 0.5
 NO_MATCH = -1
+MAX_PAIRS = 20_000_000
+
+_BLOCK = 1024
 
 
 def match_boxes(found: Detections, truth: Detections, by: Literal["centre", "iou"]) -> np.ndarray:
@@ -39,10 +43,36 @@ def match_boxes(found: Detections, truth: Detections, by: Literal["centre", "iou
     return matches
 
 
+def lie_within(found: Detections, regions: Detections, by: Literal["centre", "iou"]) -> np.ndarray:
+    """Which detections have their centre or, `by="iou"`, half their area within a region of their frame."""
+    inside = np.zeros(len(found), bool)
+    if not len(found) or not len(regions):
+        return inside
+    rows, targets = _nearby_pairs(found, regions)
+    boxes, areas = found[rows], regions.xyxy[targets]
+    if by == "centre":
+        held = ((boxes.centre > areas[:, :2]) & (boxes.centre < areas[:, 2:])).all(1)
+    else:
+        shared = np.minimum(boxes.xyxy[:, 2:], areas[:, 2:]) - np.maximum(boxes.xyxy[:, :2], areas[:, :2])
+        held = shared.clip(0).prod(1) >= MIN_IOU * boxes.size.prod(1)
+    inside[rows[held]] = True
+    return inside
+
+
 def _nearby_pairs(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:
     """All pairs that could match: under either rule, a hit has its centre within the true box."""
     reach = truth.size.max(axis=1) / 2 + 1
-    frame_gap = 2 * reach.max()
-    tree = KDTree(np.column_stack([found.centre, found.frame * frame_gap]))
-    near = tree.query_ball_point(np.column_stack([truth.centre, truth.frame * frame_gap]), reach, p=np.inf)
+    # Ranks keep the gaps exact, however large the frame numbers are.
+    depth = np.unique(np.concatenate([found.frame, truth.frame]), return_inverse=True)[1] * 2 * reach.max()
+    tree = KDTree(np.column_stack([found.centre, depth[: len(found)]]))
+    centres, pairs = np.column_stack([truth.centre, depth[len(found) :]]), 0
+    for start in range(0, len(truth), _BLOCK) if len(found) * len(truth) > MAX_PAIRS else ():
+        block = slice(start, start + _BLOCK)
+        pairs += tree.query_ball_point(centres[block], reach[block], p=np.inf, return_length=True).sum()
+        if pairs > MAX_PAIRS + 10 * len(found):
+            raise InputError(
+                f"Over {MAX_PAIRS:,} pairs of detections and true boxes overlap, which is the limit. "
+                "Check that the frames are numbered, and remove repeated rows."
+            )
+    near = tree.query_ball_point(centres, reach, p=np.inf)
     return np.fromiter(chain(*near), int), np.repeat(np.arange(len(truth)), [len(rows) for rows in near])

@@ -1,18 +1,25 @@
 """Which boxes count in an evaluation, and what a hit is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from kernelsight.analysis.matching import MIN_IOU
+from kernelsight.analysis.matching import MIN_IOU, lie_within
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError
+from kernelsight.io.labels.label_set import IGNORE
+
+# A width and height, or one for each frame.
+Size = tuple[int, int] | Mapping[int, tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Rules:
     """By default every box of every frame counts, as one class. Labels are compared without case.
+
+    Under any rules, a true box labelled `ignore` is a region in which nothing is a false alarm.
 
     Attributes
     ----------
@@ -54,7 +61,7 @@ class Rules:
 
     def is_wanted(self, boxes: Detections) -> np.ndarray:
         if self.label is None:
-            return ~self.is_ignored(boxes)
+            return ~_has_label(boxes, (*self.ignored_labels, IGNORE))
         aliases = [alias for alias, label in self.aliases if label.casefold() == self.label.casefold()]
         return _has_label(boxes, (self.label, *aliases))
 
@@ -63,14 +70,15 @@ class Rules:
         large = _sides(truth).min(axis=1) >= self.min_side
         return self.is_wanted(truth) & large & (self.standing | (truth.moving != 0))
 
-    def excuses(self, found: Detections, size: tuple[int, int] | None) -> np.ndarray:
+    def excuses(self, found: Detections, truth: Detections, size: Size | None) -> np.ndarray:
         """Which detections are no false alarm, should they hit nothing."""
         excused = _sides(found).prod(axis=1) < MIN_IOU * self.min_side**2
         if self.edge_margin:
             if size is None:
                 raise InputError("An edge margin needs the frame size. Pass size=(width, height).")
-            excused |= np.minimum(found.centre, size - found.centre).min(axis=1).round(9) < self.edge_margin
-        return excused
+            far = _sizes_of(found, size) - found.centre
+            excused |= np.minimum(found.centre, far).min(axis=1).round(9) < self.edge_margin
+        return excused | lie_within(found, truth[_has_label(truth, (IGNORE,))], self.match)
 
     def describe(self) -> list[str]:
         """The rules in words, one to a line."""
@@ -95,6 +103,12 @@ class Rules:
 def _has_label(boxes: Detections, labels: tuple[str, ...]) -> np.ndarray:
     wanted = {label.casefold() for label in labels}
     return np.array([name.casefold() in wanted for name in boxes.class_names], bool)[boxes.class_id]
+
+
+def _sizes_of(boxes: Detections, size: Size) -> np.ndarray:
+    if not isinstance(size, Mapping):
+        return np.array(size)
+    return np.array([size.get(frame, (np.inf, np.inf)) for frame in boxes.frame.tolist()]).reshape(-1, 2)
 
 
 def _sides(boxes: Detections) -> np.ndarray:

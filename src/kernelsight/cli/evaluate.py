@@ -14,8 +14,11 @@ from kernelsight.errors import InputError
 
 if TYPE_CHECKING:
     from kernelsight.analysis.evaluation import Evaluation, Rules
+    from kernelsight.analysis.rules import Size
     from kernelsight.detections import Detections
     from kernelsight.io.frames import Recording
+    from kernelsight.io.labels.label_set import LabelSet
+    from kernelsight.io.labels.pairing import Played
 
 
 class Preset(StrEnum):
@@ -30,6 +33,10 @@ class _Pair(NamedTuple):
     found: "Detections"
     truth: "Detections"
     run: dict[str, Any]  # empty without a run.json
+    size: "Size | None"
+    footage: "Recording | None"
+    notes: list[str]
+    lists_empty_frames: bool
 
 
 def evaluate(
@@ -37,7 +44,8 @@ def evaluate(
         list[Path],
         typer.Argument(
             metavar="DETECTIONS TRUTH",
-            help="A run folder or its CSV, then a labelled clip or its CSV. More pairs are pooled.",
+            help="A run folder or other detections, then labels: CSV, COCO, YOLO, Pascal VOC or MOT, as a "
+            "file or a folder. More pairs are pooled.",
         ),
     ],
     rules: Annotated[
@@ -62,15 +70,17 @@ def evaluate(
 
     if len(files) % 2:
         raise InputError("Files come in pairs. Give DETECTIONS TRUTH, such as: out clip/truth.csv")
-    if inputs and (not report or len(files) > 2):
-        raise InputError("--input names the footage for the --report of one pair. Leave it out.")
+    if inputs and len(files) > 2:
+        raise InputError("--input names the footage of one pair. Leave it out.")
     if report:
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"The report is a web page. Give --report a name such as {report.stem}.html")
         check_target(report, overwrite)
-    pairs = [_read_pair(*paths) for paths in zip(files[::2], files[1::2], strict=True)]
+    pairs = [
+        _read_pair(found, truth, inputs or []) for found, truth in zip(files[::2], files[1::2], strict=True)
+    ]
     name = rules.value if rules else _scene_of(pairs)
-    chosen, notes = replace(PRESETS[name], label=label), []
+    chosen, notes = replace(PRESETS[name], label=label), [note for pair in pairs for note in pair.notes]
     if parked or (not rules and all(pair.run.get("options", {}).get("parked") for pair in pairs)):
         chosen = replace(chosen, standing=True)
 
@@ -81,7 +91,7 @@ def evaluate(
         chosen = replace(chosen, first_frame=0, frame_step=1)
     chosen = replace(chosen, **frames)
 
-    sizes = [_frame_size(pair) if chosen.edge_margin else None for pair in pairs]
+    sizes = [pair.size if chosen.edge_margin else None for pair in pairs]
     if chosen.edge_margin and None in sizes:
         notes.append("No run.json and no frames give the frame size, so false alarms at the edge count.")
         chosen = replace(chosen, edge_margin=0)
@@ -99,12 +109,10 @@ def evaluate(
     for note in notes:
         typer.echo(f"Note: {note}", err=True)
     if report:
-        _write_report(report, pairs, chosen, sizes, notes, inputs or [])
+        _write_report(report, pairs, chosen, sizes, notes)
 
 
-def _write_report(
-    path: Path, pairs: list[_Pair], rules: "Rules", sizes: list, notes: list[str], inputs: list[Path]
-) -> None:
+def _write_report(path: Path, pairs: list[_Pair], rules: "Rules", sizes: list, notes: list[str]) -> None:
     from kernelsight.analysis.evaluation import Review, Trial
     from kernelsight.report.review import write_review
 
@@ -112,47 +120,77 @@ def _write_report(
     if (lowest := _lowest_score(pairs)) > 0.01:
         notes = [*notes, f"The run kept scores from {lowest:g}. For whole curves, use --min-score 0.01."]
     for number, (pair, size) in enumerate(zip(pairs, sizes, strict=True), 1):
-        name = pair.truth_path.resolve().parent.name
+        truth = pair.truth_path.resolve()
+        name = (truth if truth.is_dir() else truth.parent).name
         name = f"{name} ({number})" if any(trial.name == name for trial in trials) else name
-        if (footage := _footage(pair, inputs)) is None:
+        if pair.footage is None:
             notes = [
                 *notes,
                 f"The footage of {name} was not found, so it has no crops. Name it with --input.",
             ]
             typer.echo(f"Note: {notes[-1]}", err=True)
-        trials.append(Trial(name, pair.found, pair.truth, footage, size))
+        trials.append(Trial(name, pair.found, pair.truth, pair.footage, size))
     write_review(path, Review(trials, rules, notes))
     typer.echo(f"Wrote {path}", err=True)
-
-
-def _footage(pair: _Pair, inputs: list[Path]) -> "Recording | None":
-    """What the user names, or the run's inputs, or the frames beside the truth."""
-    from kernelsight.io.footage import find_footage
-
-    folder, record = pair.found_path.parent, pair.run or {"inputs": [], "size": None, "options": {}}
-    if inputs:
-        return find_footage(folder, record, inputs)
-    for named in ([], [pair.truth_path.parent]):
-        with suppress(InputError):
-            return find_footage(folder, record, named)
-    return None
 
 
 def _lowest_score(pairs: list[_Pair]) -> float:
     return max(pair.run.get("options", {}).get("min_score", 0) for pair in pairs)
 
 
-def _read_pair(found: Path, truth: Path) -> _Pair:
-    from kernelsight.io.boxes import read_boxes
-    from kernelsight.io.clips import TRUTH_FILE
+def _read_pair(found_path: Path, truth_path: Path, inputs: list[Path]) -> _Pair:
+    from kernelsight.io.boxes import TRUTH_FILE
+    from kernelsight.io.frames import read_frames
+    from kernelsight.io.labels.find import read_labels
+    from kernelsight.io.labels.pairing import pair_labels
     from kernelsight.io.results import DETECTIONS_FILE, RUN_FILE, read_run
 
-    found = found / DETECTIONS_FILE if found.is_dir() else found
-    truth = truth / TRUTH_FILE if truth.is_dir() else truth
-    if (found.name, truth.name) == (TRUTH_FILE, DETECTIONS_FILE):
-        raise InputError(f"The detections come first. Give: {truth} {found}")
-    run = read_run(found.parent) if (found.parent / RUN_FILE).exists() else {}
-    return _Pair(found, truth, read_boxes(found), read_boxes(truth), run)
+    found_path, truth_path = (
+        next((path / name for name in names if (path / name).is_file()), path)
+        for path, names in ((found_path, [DETECTIONS_FILE]), (truth_path, [TRUTH_FILE, DETECTIONS_FILE]))
+    )
+    if truth_path.name == DETECTIONS_FILE and (found_path.name == TRUTH_FILE or found_path.is_dir()):
+        raise InputError(f"The detections come first. Give: {truth_path} {found_path}")
+    (found, *others), truths = read_labels(found_path, as_truth=False), read_labels(truth_path)
+    if others:
+        raise InputError(f"{found_path} holds several sets of boxes. Name one, such as {found.path}.")
+    is_run = found.images is None and (found.path.parent / RUN_FILE).exists()
+    run = read_run(found.path.parent) if is_run else {}
+    footage = _footage(found.path.parent, run, truths[0], inputs)
+    played = _played(footage, run)
+    paired = pair_labels(found, truths, played)
+    if footage is None and paired.images:
+        with suppress(InputError):
+            footage = read_frames(*paired.images)
+    size = paired.sizes or played.size or truths[0].sizes.get(None)
+    about = (footage, paired.notes, truths[0].lists_all)
+    return _Pair(found_path, truth_path, paired.found, paired.truth, run, size, *about)  # type: ignore[arg-type]
+
+
+def _footage(folder: Path, run: dict[str, Any], truth: "LabelSet", inputs: list[Path]) -> "Recording | None":
+    """What the user names, or the run's inputs, or the frames beside the truth."""
+    from kernelsight.io.footage import find_footage
+
+    record = run or {"inputs": [], "size": None, "options": {}}
+    if inputs:
+        return find_footage(folder, record, inputs)
+    for named in [[], [truth.footage]] if truth.footage and truth.images is None else [[]]:
+        with suppress(InputError):
+            return find_footage(folder, record, named)
+    return None
+
+
+def _played(footage: "Recording | None", run: dict[str, Any]) -> "Played":
+    from kernelsight.io.footage import footage_size
+    from kernelsight.io.images import IMAGE_SUFFIXES
+    from kernelsight.io.labels.pairing import Played
+
+    files, count = footage.files if footage else [], run.get("frames") if run.get("finished") else None
+    images = files if all(file.suffix.lower() in IMAGE_SUFFIXES for file in files) else []
+    if images and count is not None and len(images) != count:
+        images = []  # some were added or removed since, so positions have moved
+    size = run.get("size") or (footage and footage_size(footage))
+    return Played(images, count or len(images) or None, (size[0], size[1]) if size else None)
 
 
 def _scene_of(pairs: list[_Pair]) -> str:
@@ -160,17 +198,6 @@ def _scene_of(pairs: list[_Pair]) -> str:
     if len(scenes) > 1 or not scenes <= set(Preset):
         raise InputError(f"The runs' scenes are {', '.join(sorted(scenes))}. Choose the rules with --rules.")
     return scenes.pop()
-
-
-def _frame_size(pair: _Pair) -> tuple[int, int] | None:
-    from kernelsight.io.footage import footage_size
-    from kernelsight.io.frames import read_frames
-
-    if size := pair.run.get("size"):
-        return size[0], size[1]
-    with suppress(InputError):
-        return footage_size(read_frames(pair.truth_path.parent))
-    return None
 
 
 def _doubts(pair: _Pair, rules: "Rules") -> list[str]:
@@ -184,7 +211,8 @@ def _doubts(pair: _Pair, rules: "Rules") -> list[str]:
     if not rules.is_wanted(found).any():
         doubts.append(f"No box of {pair.found_path} is in the scored frames with a scored label.")
     searched = set(found.frame.tolist())
-    if len(unlabelled := searched - set(truth.frame.tolist())) > len(searched) / 4:
+    unlabelled = searched - set(truth.frame.tolist())
+    if len(unlabelled) > len(searched) / 4 and not pair.lists_empty_frames:
         doubts.append(
             f"{len(unlabelled)} of the {len(searched)} frames with detections have no box in "
             f"{pair.truth_path}. If they are not labelled, leave them out with --first-frame, --last-frame "

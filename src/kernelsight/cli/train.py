@@ -29,7 +29,7 @@ def aerial(
     data: Annotated[
         list[Path],
         typer.Argument(
-            metavar="DATA...", help="A folder with frames or a video and truth.csv, or a folder of those."
+            metavar="DATA...", help="Clips with truth.csv, or COCO, YOLO, Pascal VOC or MOT data sets."
         ),
     ],
     out: ModelOut,
@@ -47,7 +47,9 @@ def traffic(
     data: Annotated[
         list[Path],
         typer.Argument(
-            metavar="DATA...", help="Folders of class folders (car, background, ...), or labelled clips."
+            metavar="DATA...",
+            help="Folders of class folders (car, background, ...), clips with truth.csv, or COCO, YOLO, "
+            "Pascal VOC or MOT data sets.",
         ),
     ],
     out: ModelOut,

@@ -9,11 +9,17 @@ import numpy as np
 import pandas as pd
 
 from kernelsight.errors import InputError
+from kernelsight.io.text import read_text
 
 MAX_TABLE_BYTES = 2**29
+MAX_TABLE_ROWS = 10_000_000
+MAX_TABLE_COLUMNS = 1000
+MAX_TABLE_CELLS = 120_000_000
 _MAX_OWN_TABLE_BYTES = 2**32
+_MAX_OWN_TABLE_ROWS = 80_000_000
 _HEADER_WITHIN_LINES = 50
 _FORMULA = r"'*[=+\-@\t\r]"
+_TWO_NUMBERS = r"""[\s"]*\d[-+\d.e]*["\s,;|]+[-\d]"""
 _PLAIN_NUMBER = "Write a plain number, such as 12.5"
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 
@@ -40,15 +46,21 @@ class Table:
     """Cells under lower-case column names. Errors name the file and the row as a spreadsheet numbers it.
 
     A file that starts with `own_header` and holds plain numbers, as kernelsight writes them, is parsed
-    straight into numbers, which is many times quicker.
+    straight into numbers, which is many times quicker. A `headless` table has the `required` columns by
+    position.
     """
 
     def __init__(
-        self, path: Path, required: Sequence[str], numeric: Sequence[str], own_header: Sequence[str] = ()
+        self,
+        path: Path,
+        required: Sequence[str],
+        numeric: Sequence[str],
+        own_header: Sequence[str] = (),
+        headless: bool = False,
     ) -> None:
         self.path = path
         parsed = _read_own(path, own_header, numeric) if own_header else None
-        self.cells = _read_cells(path, required) if parsed is None else parsed
+        self.cells = _read_cells(path, required, headless) if parsed is None else parsed
         unparsed = [name for name in numeric if name in self.cells and parsed is None]
         self._has_decimal_comma = self._find_decimal_comma(unparsed)
 
@@ -120,10 +132,15 @@ def _grouped(thousands: str, decimal: str) -> str:
 def _read_own(path: Path, header: Sequence[str], numeric: Sequence[str]) -> pd.DataFrame | None:
     """The parsed cells, or None if the file needs the closer reading that also explains errors."""
     try:
+        if not path.is_file() or path.stat().st_size > _MAX_OWN_TABLE_BYTES:
+            return None
         with path.open("rb") as file:
             if file.readline(1000).rstrip() != ",".join(header).encode():
                 return None
-        if path.stat().st_size > _MAX_OWN_TABLE_BYTES:
+            blocks = iter(lambda: file.read(2**22), b"") if path.stat().st_size > MAX_TABLE_ROWS else ()
+            rows = sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
+        # A row of ours has a separator for each column, so a file of mere line ends is not one.
+        if rows > min(_MAX_OWN_TABLE_ROWS, path.stat().st_size / len(header)):
             return None
         floats = [name for name in header if name in numeric or name == "time"]
         cells = pd.read_csv(
@@ -143,18 +160,11 @@ def _read_own(path: Path, header: Sequence[str], numeric: Sequence[str]) -> pd.D
     return cells.set_axis(pd.RangeIndex(2, len(cells) + 2))
 
 
-def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
-    try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{path} is over the limit of 512 MiB for a table. Split it by frame.")
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} cannot be opened ({error.strerror}). Give a CSV file's path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-
+def _read_cells(path: Path, required: Sequence[str], headless: bool) -> pd.DataFrame:
+    text = read_text(path, MAX_TABLE_BYTES)
     lines = text.split("\n", _HEADER_WITHIN_LINES)
-    above, separator, names = _find_header(path, lines[:_HEADER_WITHIN_LINES], required)
+    above, separator, names = (_add_header if headless else _find_header)(path, lines, required)
+    _check_extent(path, text.count("\n"), len(names))
     try:
         cells = pd.read_csv(
             StringIO("\n" * above + "\n".join(lines[above:])),
@@ -169,7 +179,7 @@ def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
         cause = str(error).split("error: ")[-1].strip()
         raise InputError(f"{path}: {cause}. Put cells that hold {separator!r} in double quotes.") from error
     cells = cells.apply(lambda column: column.str.strip())
-    cells.index += 1
+    cells.index += 0 if headless else 1
     header, cells = cells.iloc[above], cells.iloc[above + 1 :]
     if (spilled := cells[len(names)] != "").any():
         raise InputError(
@@ -185,12 +195,33 @@ def _read_cells(path: Path, required: Sequence[str]) -> pd.DataFrame:
     return cells
 
 
-def _find_header(path: Path, lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _check_extent(path: Path, rows: int, columns: int) -> None:
+    for count, limit, what in (
+        (rows, MAX_TABLE_ROWS, "rows"),
+        (columns, MAX_TABLE_COLUMNS, "columns"),
+        (rows * columns, MAX_TABLE_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(f"{path} is over the limit of {limit:,} {what} for a table. Split it.")
+
+
+def _add_header(path: Path, lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Put a header above the first row of numbers, in place of any title or header that the file has."""
+    starts = (at for at, line in enumerate(lines[:_HEADER_WITHIN_LINES]) if re.match(_TWO_NUMBERS, line))
+    above = next(starts, 0)
+    separator = next((mark for mark in ";\t|," if mark in lines[above][:200].strip()), " ")
+    lines.insert(above, separator.join(names))
+    return above, separator, list(names)
+
+
+def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number of lines above the header, the separator and the header's cells."""
     missing = list(required)
-    for above, line in enumerate(lines):
+    for above, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for separator in ",;\t|":
-            names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+            names = [
+                cell.strip().strip('"').strip().lower() for cell in line.split(separator, MAX_TABLE_COLUMNS)
+            ]
             missing = min(missing, [name for name in required if name not in names], key=len)
             if not missing:
                 return above, separator, names

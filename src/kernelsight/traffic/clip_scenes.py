@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -25,6 +25,7 @@ class Shot:
     background: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
+    ignored: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
 
 def read_shots(clip: Clip, most: int) -> list[Shot]:
@@ -43,8 +44,9 @@ def read_shots(clip: Clip, most: int) -> list[Shot]:
         background.update(grey, np.empty((0, 4)), clock(frame))
         if frame.index in wanted:
             truth = clip.truth[clip.truth.frame == frame.index]
-            boxes = truth.xyxy * np.tile(scale, 2)
-            shots.append(Shot(image, grey if behind is None else behind, boxes, np.char.lower(truth.label)))
+            ignored = clip.ignored.xyxy[clip.ignored.frame == frame.index] * np.tile(scale, 2)
+            boxes, labels = truth.xyxy * np.tile(scale, 2), np.char.lower(truth.label)
+            shots.append(Shot(image, grey if behind is None else behind, boxes, labels, ignored))
     return shots
 
 
@@ -71,10 +73,12 @@ def draw_from(shots: Sequence[Shot], random: np.random.Generator) -> LabelledSce
     scene = Scene(
         cv2.transform(film(shot.image), colours), film(shot.background) if random.random() < 0.6 else None
     )
-    whole = (shot.boxes - np.tile(corner, 2)) * np.tile((WIDTH, HEIGHT) / span, 2)
+    whole = (np.vstack([shot.boxes, shot.ignored]) - np.tile(corner, 2)) * np.tile((WIDTH, HEIGHT) / span, 2)
     if mirror < 0:
         whole[:, [0, 2]] = WIDTH - whole[:, [2, 0]]
     boxes = xyxy.clipped(whole, scene.shape)
     visible = xyxy.sides(boxes).prod(1) / xyxy.sides(whole).prod(1)
     clear = (visible > 0.5) & (xyxy.extent(boxes) >= _SMALLEST_PX)
-    return LabelledScene(scene, boxes[clear], shot.labels[clear].tolist(), boxes[~clear & (visible > 0.15)])
+    clear[len(shot.boxes) :] = False
+    labels = shot.labels[clear[: len(shot.boxes)]].tolist()
+    return LabelledScene(scene, boxes[clear], labels, boxes[~clear & (visible > 0.15)])

@@ -1,17 +1,18 @@
 """Class folders of crops: `car/`, `bus/`, `background/` and so on, with optional tight boxes."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from kernelsight.errors import InputError, InputWarning
-from kernelsight.io.boxes import read_image_boxes
-from kernelsight.io.clips import TRUTH_FILE
+from kernelsight.io.boxes import TRUTH_FILE, read_label_table
 from kernelsight.io.frames import list_folder, read_frames
-from kernelsight.io.images import IMAGE_SUFFIXES
+from kernelsight.io.labels.find import find_labels
+from kernelsight.io.labels.pairing import sized, within
+from kernelsight.io.labels.stills import exists, images_in
 
 BACKGROUND = "background"
 
@@ -31,23 +32,33 @@ def class_folders(path: Path) -> list[Path]:
     return [
         folder
         for folder in (list_folder(path) if path.is_dir() else [])
-        if folder.is_dir() and not (folder / TRUTH_FILE).exists() and _images_in(folder)
+        if folder.is_dir() and not (folder / TRUTH_FILE).exists() and images_in(folder)
     ]
+
+
+def holds_crops(path: Path) -> bool:
+    """Whether its folders of images are classes, rather than parts of a labelled data set."""
+    names = {folder.name.lower() for folder in class_folders(path)}
+    if not names or BACKGROUND in names:
+        return bool(names)
+    if (path / TRUTH_FILE).is_file():
+        labels = read_label_table(path / TRUTH_FILE)
+        return labels.images is not None and {name.lower() for name in labels.boxes.class_names} <= names
+    return not find_labels(path)
 
 
 def read_photos(path: Path) -> list[Photo]:
     """A `truth.csv` beside the folders, with an `image` column, may give each vehicle's tight box."""
-    boxes = read_image_boxes(path / TRUTH_FILE) if (path / TRUTH_FILE).exists() else {}
+    boxes = _tight_boxes(path)
     photos = []
     for folder in class_folders(path):
-        for file in _images_in(folder):
+        for file in images_in(folder):
             try:
                 pixels = next(iter(read_frames(file))).read()
             except InputError as error:
                 warnings.warn(str(error), InputWarning, stacklevel=2)
                 continue
-            tight = boxes.get(f"{folder.name}/{file.name}")
-            corners = [(0, 0, *pixels.shape[1::-1])] if tight is None else tight.xyxy
+            corners = boxes.get(file, [(0, 0, *pixels.shape[1::-1])])
             for left, top, right, bottom in np.maximum(np.rint(corners), 0).astype(int):
                 crop = pixels[top:bottom, left:right]
                 if min(crop.shape[:2]) < 8:
@@ -61,5 +72,17 @@ def read_photos(path: Path) -> list[Photo]:
     return photos
 
 
-def _images_in(folder: Path) -> list[Path]:
-    return [file for file in list_folder(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
+def _tight_boxes(path: Path) -> dict[Path, np.ndarray]:
+    """The corners of each listed image's boxes. One whose boxes are all faulty has none."""
+    if not (path / TRUTH_FILE).exists():
+        return {}
+    labels = read_label_table(path / TRUTH_FILE)
+    if labels.images is None:
+        raise InputError(
+            f"{labels.path} has no column named image. Give each crop's path, such as car/1.jpg."
+        )
+    images = [path / image for image in labels.images]
+    present = np.array([exists(image) for image in images], bool)
+    labels = replace(labels, images=images).without_images(~present)
+    boxes = within(labels, sized(labels, present)).boxes
+    return {image: boxes.xyxy[boxes.frame == number] for number, image in enumerate(images)}

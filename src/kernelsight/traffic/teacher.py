@@ -8,6 +8,7 @@ import numpy as np
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError
 from kernelsight.io.boxes import read_boxes
+from kernelsight.io.labels.label_set import IGNORE
 from kernelsight.state import Plain
 
 # Takes an RGB frame, and returns its vehicles in that frame's pixels.
@@ -25,7 +26,7 @@ _NOT_VEHICLES = {
     *("person", "pedestrian", "bicycle", "train", "boat", "airplane", "traffic light", "traffic sign"),
     *("stop sign", "fire hydrant", "parking meter", "bench", "bird", "dog", "cat", "horse", "cow", "sheep"),
     *("backpack", "umbrella", "handbag", "suitcase", "skateboard", "kite", "chair", "potted plant", "clock"),
-    *("background", "undefined"),
+    *("background", "undefined", IGNORE),
 }
 
 

@@ -16,7 +16,10 @@ from kernelsight.detections import Detections
 from kernelsight.errors import InputError
 from kernelsight.features.descriptors import Descriptors
 from kernelsight.frame import Frame
+from kernelsight.io.boxes import TRUTH_FILE
 from kernelsight.io.clips import Clip, find_clips
+from kernelsight.io.labels.find import find_labels
+from kernelsight.io.labels.stills import images_in
 from kernelsight.learning.calibration import fit_sigmoid
 from kernelsight.learning.simple_mkl import SimpleMKLClassifier
 from kernelsight.parallel import worker_threads
@@ -25,7 +28,7 @@ from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.clip_scenes import Shot, draw_from, read_shots
 from kernelsight.traffic.model import TrafficModel
 from kernelsight.traffic.montage import Montages, SideViews
-from kernelsight.traffic.photos import BACKGROUND, Photo, class_folders, read_photos
+from kernelsight.traffic.photos import BACKGROUND, Photo, holds_crops, read_photos
 from kernelsight.traffic.proposer import Proposer
 from kernelsight.traffic.proposer_training import SceneSource, train_proposer
 from kernelsight.traffic.samples import GLOBAL_KERNELS, cut_crops, read_decisions, scan_view
@@ -150,15 +153,15 @@ def _fit(rows: np.ndarray, labels: np.ndarray, cost: float) -> SimpleMKLClassifi
 
 def _read(data: Sequence[str | Path | Clip]) -> tuple[list[str], list[Photo], list[list[Shot]]]:
     paths = [Path(item) for item in data if not isinstance(item, Clip)]
-    collections = [path for path in paths if class_folders(path)]
+    collections = [path for path in paths if holds_crops(path)]
     clips = [item for item in data if isinstance(item, Clip)]
     for path in paths:
-        try:
-            clips += [] if path in collections else find_clips(path)
-        except InputError as error:
+        if path not in collections and not find_labels(path) and images_in(path):
             raise InputError(
-                f"{error} For crops, give the folder above `car`, `{BACKGROUND}` and so on."
-            ) from error
+                f"{path} holds images but no labels. Add {TRUTH_FILE}, or COCO, YOLO, Pascal VOC or MOT "
+                f"labels. For crops, give the folder above `car`, `{BACKGROUND}` and so on."
+            )
+    clips += find_clips(*(path for path in paths if path not in collections))
     photos = [photo for path in collections for photo in read_photos(path)]
     if not (photos or clips):
         raise InputError("There is nothing to train on. Give class folders of crops, or labelled clips.")

@@ -1,0 +1,1 @@
+"""Labels in other tools' formats, and how they are matched to footage."""
