@@ -257,3 +257,22 @@ def test_a_header_that_claims_endless_frames_is_refused(tmp_path):
     path.write_bytes(data)
     with pytest.raises(InputError, match="2,000,000,000 frames, over the limit"):
         read_frames(path)
+
+
+def test_resuming_before_a_lost_key_frame_of_an_open_group(tmp_path, decoded):
+    path = film(tmp_path / "a.mp4", range(60), "h264", OPEN_GOP, pixels=cv2.resize(GREY, (160, 120)))
+    with av.open(str(path)) as container:
+        key = [packet for packet in container.demux() if packet.is_keyframe][5]
+    data = bytearray(path.read_bytes())
+    data[key.pos : key.pos + key.size] = bytes(key.size)
+    path.write_bytes(data)
+    assert_resumes(read_frames(path))
+
+
+def test_a_cluster_that_ffmpeg_passes_over_in_silence_is_reported(tmp_path):
+    path = film(tmp_path / "a.mkv", range(200), "h264", B_FRAMES)
+    data = bytearray(path.read_bytes())
+    cluster = data.index(bytes.fromhex("1f43b675"), len(data) // 2)
+    data[cluster : cluster + 4] = bytes(4)
+    path.write_bytes(data)
+    assert ["is damaged" in problem for problem in problems(path)] == [True]

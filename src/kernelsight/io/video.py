@@ -34,6 +34,9 @@ VIDEO_SUFFIXES = (
 MOST_FRAMES = 10**8
 
 _RUN_UP_PACKETS = 50
+_SUSPECTS = 4  # packets: parsing and reordering put a loss a little after its sign
+_MOST_MATROSKA_OVERHEAD = 512  # bytes between two packets
+_RESTART_SECONDS = 0.5
 _UNKNOWN_AVI_LENGTH = 2**30  # what FFmpeg declares when it writes to a pipe
 _BYTE_STREAMS = ("mpegts", "mpeg", "h264", "hevc")  # no header; timestamps may start over, or be missing
 _TS_PACKET_BYTES = (188, 192, 204)
@@ -52,6 +55,9 @@ class _Tally:
     start : the timestamp of time 0.
     reached : the latest timestamp of any packet. Sound may outlast the pictures.
     dts : of the last video packet, in seconds.
+    started_over : whether the packets' timestamps went back, and the pictures' are about to.
+    position : the byte at which the last packet ended.
+    open_groups : whether pictures are coded after a key frame but shown before it.
     suspects : how many of the next packets may follow a loss.
     """
 
@@ -59,7 +65,10 @@ class _Tally:
     time: float | None = None
     start: float | None = None
     reached: float = 0.0
-    dts: float = 0.0
+    dts: float | None = None
+    started_over: bool = False
+    position: int = 0
+    open_groups: bool = False
     suspects: int = 0
 
 
@@ -118,30 +127,42 @@ class Video:
 
     def _from_landmark(self, landmark: _Landmark) -> Iterator[Frame]:
         """Seek; failing that, pass over the packets undecoded; failing that, decode from the start."""
+        tally, index = _Tally(*landmark.tally), 0
         for seek in True, False:
             with self._open() as container:
-                if packets := _run_up(container, landmark, seek):
-                    yield from self._play(container, packets, _Tally(*landmark.tally), landmark)
+                if not (packets := _run_up(container, landmark, seek)):
+                    continue
+                for frame in self._play(container, packets, tally, landmark):
+                    # With open groups the decoder is never reset, and mends damage from its whole past.
+                    if frame.time is None and tally.open_groups:
+                        index = frame.index
+                        break
+                    yield frame
+                else:
                     return
-        yield from self
+                break
+        yield from islice(self, index, None)
 
     def _play(
         self, container: InputContainer, packets: Iterator[av.Packet], tally: _Tally, mark: _Landmark | None
     ) -> Iterator[Frame]:
         stream = container.streams.video[0]
         by_dts = container.format.name == "avi"  # which has no pts: FFmpeg's guess is wrong for B-frames
+        matroska = container.format.name.startswith("matroska")
         run_up, length, last, broken = None, 0, None, False
         for packet in packets:
-            if packet.stream.index == stream.index:
-                if (
-                    packet.is_keyframe
-                    and packet.pos is not None
-                    and (not run_up or length >= _RUN_UP_PACKETS)
-                ):
-                    if run_up and last:
-                        mark = _Landmark(run_up, length, _fingerprint(last), list(astuple(tally)))
-                    run_up, length, last = _identity(packet), 0, None
+            is_video = packet.stream.index == stream.index
+            is_key = is_video and packet.is_keyframe and packet.pos is not None
+            if is_key and (not run_up or length >= _RUN_UP_PACKETS):
+                if run_up and last:
+                    mark = _Landmark(run_up, length, _fingerprint(last), list(astuple(tally)))
+                run_up, length, last = _identity(packet), 0, None
+            if matroska:
+                _note_skipped_bytes(packet, tally)
+            if is_video:
                 length += 1
+                if length == 2 and run_up and None not in (packet.pts, run_up[2]):
+                    tally.open_groups |= stream.name == "h264" and packet.pts < run_up[2]
                 lost = [None] if self._follows_loss(packet, tally) else []
                 for last in chain(lost, decode(packet)):
                     if last is None:
@@ -160,12 +181,14 @@ class Video:
             yield self._lost(what, tally, mark)
 
     def _follows_loss(self, packet: av.Packet, tally: _Tally) -> bool:
-        """MPEG-TS flags a packet or two before a loss, but also before a join, where no time is missing."""
+        """Whether time is missing just after bytes were. A variable rate or a join shows only one."""
         if packet.dts is None or not packet.time_base:
             return False
         before, tally.dts = tally.dts, float(packet.dts * packet.time_base)
-        lost = tally.suspects > 0 and tally.dts - before > 1.5 / self.fps
-        tally.suspects = 0 if lost else 2 if packet.is_corrupt else max(tally.suspects - 1, 0)
+        step = 0.0 if before is None else tally.dts - before
+        tally.started_over |= step < -_RESTART_SECONDS
+        lost = tally.suspects > 0 and step > 1.5 / self.fps
+        tally.suspects = 0 if lost else _SUSPECTS if packet.is_corrupt else max(tally.suspects - 1, 0)
         return lost
 
     def _declared_length(self, container: InputContainer) -> float:
@@ -182,8 +205,8 @@ class Video:
         time = 0.0 if tally.time is None else tally.time + 1 / self.fps
         if ticks is not None and picture.time_base:
             stamp = float(ticks * picture.time_base)
-            if tally.start is None or tally.time is None or stamp - tally.start < tally.time - 1:
-                tally.start = stamp - time
+            if tally.start is None or (tally.started_over and stamp - tally.start < (tally.time or 0.0)):
+                tally.start, tally.started_over = stamp - time, False
             time = max(stamp - tally.start, tally.time or 0.0)
         index, tally.index, tally.time = tally.index, tally.index + 1, time
         name = f"{self.source}, frame {index}"
@@ -212,6 +235,15 @@ def _demux(container: InputContainer) -> Iterator[av.Packet]:
         end.time_base = end.stream.time_base or Fraction(1)
         end.is_corrupt = (container.size or 0) > 0  # a server that gives no length ends by hanging up
         yield end
+
+
+def _note_skipped_bytes(packet: av.Packet, tally: _Tally) -> None:
+    """FFmpeg passes over the damage in a Matroska file without a word."""
+    if packet.pos is None:
+        return
+    if tally.position and packet.pos - tally.position > _MOST_MATROSKA_OVERHEAD:
+        tally.suspects = _SUSPECTS
+    tally.position = max(tally.position, packet.pos) + packet.size  # laced packets share a position
 
 
 def _ends_midway(container: InputContainer) -> bool:
