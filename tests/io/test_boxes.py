@@ -102,3 +102,12 @@ def test_the_quick_reading_of_our_own_header_changes_nothing(tmp_path, rows):
 
     header = "frame,time,x,y,w,h,label,score,track_id,moving,angle"
     np.testing.assert_equal(read(header), read(header.upper()))
+
+
+def test_typeset_numbers_and_accents_read_as_plain_ones(read):
+    boxes = read(
+        "frame;x;y;w;h;label\n1\xa0200;\N{MINUS SIGN}2,5;\uff11\uff12;1 000,5;4;Anha\u0308nger\n"
+        "0;1;1;1;1;Anh\xe4nger\n"
+    )
+    assert (boxes.frame[0], *boxes.xyxy[0]) == (1200, -2.5, 12, 998, 16)
+    assert boxes.class_names == ("Anh\xe4nger",)

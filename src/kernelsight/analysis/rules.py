@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -101,8 +102,12 @@ class Rules:
 
 
 def _has_label(boxes: Detections, labels: tuple[str, ...]) -> np.ndarray:
-    wanted = {label.casefold() for label in labels}
-    return np.array([name.casefold() in wanted for name in boxes.class_names], bool)[boxes.class_id]
+    wanted = set(map(_folded, labels))
+    return np.array([_folded(name) in wanted for name in boxes.class_names], bool)[boxes.class_id]
+
+
+def _folded(label: str) -> str:
+    return normalize("NFKC", label).casefold()
 
 
 def _sizes_of(boxes: Detections, size: Size) -> np.ndarray:

@@ -13,11 +13,23 @@ from safetensors.numpy import save
 from kernelsight import __version__
 from kernelsight.errors import InputError
 from kernelsight.io.atomic import replacing
+from kernelsight.io.model_limits import Limits, OverLimit
 from kernelsight.state import State
 
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 2**31
+MAX_HEADER_BYTES = 2**24
+MAX_DEPTH = 50
 _METADATA_KEY = "kernelsight"
+_DAMAGE = (
+    SafetensorError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 T = TypeVar("T")
 
@@ -54,6 +66,9 @@ def load_model(path: str | Path, kind: str, from_state: Callable[[State], T], wr
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise InputError(f"{path} is over the limit of 2 GiB for a model. {fix}.")
     try:
+        with path.open("rb") as raw:
+            if MAX_HEADER_BYTES < int.from_bytes(raw.read(8), "little") < path.stat().st_size:
+                raise OverLimit("16 MiB of header")
         with safe_open(path, framework="numpy") as file:
             document = json.loads((file.metadata() or {})[_METADATA_KEY])
             if document["format_version"] > FORMAT_VERSION:
@@ -63,12 +78,14 @@ def load_model(path: str | Path, kind: str, from_state: Callable[[State], T], wr
                 )
             if document["kind"] != kind:
                 raise InputError(f"{path} holds a model of kind {document['kind']!r}, not {kind!r}. {fix}.")
-            return from_state(_decode(document["state"], file))
+            return from_state(_Decoder(file).decode(document["state"]))
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error}). Check its permissions.") from error
-    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except OverLimit as error:
+        raise InputError(f"{path} is over the limit of {error} for a model. {fix}.") from error
+    except _DAMAGE as error:
         raise InputError(
             f"{path} is cut, damaged or not a kernelsight model. {fix}, or copy it again."
         ) from error
@@ -94,14 +111,27 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {"array": name}
 
 
-def _decode(node: Any, file: Any) -> Any:
-    match node:
-        case list():
-            return [_decode(item, file) for item in node]
-        case {"dict": dict(items)}:
-            return {key: _decode(item, file) for key, item in items.items()}
-        case {"array": name}:
-            return file.get_tensor(name)
-        case dict():
-            return np.array(node["items"], str if node["text"] else object).reshape(node["shape"])
-    return node
+class _Decoder:
+    def __init__(self, file: Any) -> None:
+        self._file, self._limits = file, Limits()
+        self._unread = set(file.keys())
+
+    def decode(self, node: Any, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:
+            raise OverLimit(f"{MAX_DEPTH} levels of nesting")
+        match node:
+            case list():
+                return [self.decode(item, depth + 1) for item in node]
+            case {"dict": dict(items)}:
+                return self._limits.check({key: self.decode(item, depth + 1) for key, item in items.items()})
+            case {"array": name}:
+                self._unread.remove(name)  # each use is a copy, so a tensor may have only one
+                return self._file.get_tensor(name)
+            case dict():
+                items = node["items"]
+                if node["text"]:
+                    if not all(isinstance(item, str) for item in items):
+                        raise TypeError("An array of text holds something else.")
+                    self._limits.spend(4 * len(items) * max(map(len, items), default=0))
+                return np.array(items, str if node["text"] else object).reshape(node["shape"])
+        return node

@@ -73,7 +73,7 @@ class Table:
         if column not in self.cells:
             return np.zeros(len(self.cells), int), pd.Series([""], dtype=str)
         rows, words = pd.factorize(self.cells[column])
-        return rows, unescape_formulas(pd.Series(list(words), dtype=str).str.strip())
+        return rows, unescape_formulas(pd.Series(list(words), dtype=str).str.strip().str.normalize("NFC"))
 
     def numbers(self, column: str, default: float | None = None) -> np.ndarray:
         """Finite numbers. A missing column or a blank cell gives `default`, if there is one."""
@@ -92,6 +92,8 @@ class Table:
         elif self._has_decimal_comma is not None:
             text = text.str.replace(",", "", regex=False)
         values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, copy=True)
+        if (typeset := np.isnan(values) & (text != "").to_numpy()).any():
+            values[typeset] = pd.to_numeric(_plain(text[typeset]), errors="coerce")
         valid = np.isfinite(values)
         if default is not None:
             values[~valid] = default
@@ -123,6 +125,12 @@ class Table:
             name, rows = next(iter(commas.items()))
             self.require(name, ~rows, "That comma may mark decimals or thousands: use a decimal point")
         return False
+
+
+def _plain(numbers: pd.Series) -> pd.Series:
+    """Without full-width digits, the typographic minus, or spaces between thousands."""
+    numbers = numbers.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+    return numbers.mask(numbers.str.fullmatch(_grouped(" ", r"\.")), numbers.str.replace(" ", ""))
 
 
 def _grouped(thousands: str, decimal: str) -> str:

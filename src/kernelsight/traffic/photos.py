@@ -12,7 +12,7 @@ from kernelsight.io.boxes import TRUTH_FILE, read_label_table
 from kernelsight.io.frames import list_folder, read_frames
 from kernelsight.io.labels.find import find_labels
 from kernelsight.io.labels.pairing import sized, within
-from kernelsight.io.labels.stills import exists, images_in
+from kernelsight.io.labels.stills import as_spelled_on_disk, exists, images_in
 
 BACKGROUND = "background"
 
@@ -81,7 +81,7 @@ def _tight_boxes(path: Path) -> dict[Path, np.ndarray]:
         raise InputError(
             f"{labels.path} has no column named image. Give each crop's path, such as car/1.jpg."
         )
-    images = [path / image for image in labels.images]
+    images = [as_spelled_on_disk(path / image) for image in labels.images]
     present = np.array([exists(image) for image in images], bool)
     labels = replace(labels, images=images).without_images(~present)
     boxes = within(labels, sized(labels, present)).boxes

@@ -181,3 +181,11 @@ def test_a_published_yolo_set_reads_as_in_supervision(shared, tmp_path):
         own, other = clip.truth[clip.truth.frame == frame], theirs.annotations[str(file)]
         np.testing.assert_allclose(own.xyxy, other.xyxy, atol=0.01)
         assert own.label.tolist() == [theirs.classes[kind] for kind in other.class_id]
+
+
+@pytest.mark.parametrize("layout", ["csv-stills", "coco-cvat"])
+def test_accents_in_file_names_may_be_stored_either_way(make, score, layout):
+    run, data = make(layout)
+    for image in list(data.rglob("*.png")):
+        image.rename(image.with_name(image.name.replace("\xe9", "e\u0301")))
+    assert verdicts(score(run, data)) == (4, 3, 1) and len(find_clips(data)[0].truth) == 4

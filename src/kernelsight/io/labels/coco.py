@@ -31,8 +31,8 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     bbox: tuple[float, float, float, float]
     category_id: int | str = "vehicle"
-    iscrowd: bool | None = None
-    ignore: bool | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
     score: float | None = None
     track_id: int | None = None
 

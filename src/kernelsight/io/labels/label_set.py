@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -123,8 +124,9 @@ def warn_of(faults: Iterable[str], count: int, fix: str) -> None:
 
 def labelled(xyxy: Any, labels: Sequence[str], **columns: Any) -> Detections:
     """Boxes from lists, with each one's label as text."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(labels))}
-    columns |= {"xyxy": xyxy, "class_id": [numbers[name] for name in labels]}
+    spelled = {name: normalize("NFC", name) or "vehicle" for name in dict.fromkeys(labels)}
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(spelled.values()))}
+    columns |= {"xyxy": xyxy, "class_id": [numbers[spelled[name]] for name in labels]}
     return Detections(class_names=list(numbers) or ["vehicle"], **columns)
 
 

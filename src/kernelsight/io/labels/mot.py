@@ -60,7 +60,9 @@ def _read_sequence(path: Path) -> tuple[str, tuple[int, int], int]:
         if path.is_file():
             parser.read_string(read_text(path, MAX_SETTINGS_BYTES), path.name)
         info = parser[next(iter(parser.sections()), parser.default_section)]
-        width, height, length = (int(info.get(key) or 0) for key in ("imWidth", "imHeight", "seqLength"))
+        width, height, length = (
+            int(info.get(key, "").strip("\"'") or 0) for key in ("imWidth", "imHeight", "seqLength")
+        )
     except (configparser.Error, ValueError) as error:
         cause = str(error).splitlines()[0].rstrip(".")
         raise InputError(f"{path} cannot be read: {cause}. Correct it, or remove it.") from error

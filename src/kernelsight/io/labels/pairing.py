@@ -13,7 +13,7 @@ import numpy as np
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError, InputWarning
 from kernelsight.io.labels.label_set import LabelSet
-from kernelsight.io.labels.stills import exists, image_size, playing_order
+from kernelsight.io.labels.stills import exists, image_size, playing_order, stem_of
 
 Size = tuple[int, int]
 
@@ -22,8 +22,8 @@ _UNMATCHED = -1
 _NUMBERED = re.compile(r"frame_(\d{6,9})")
 _KEYS: tuple[Callable[[Path], Hashable], ...] = (
     realpath,
-    lambda image: (image.parent.name, image.stem),
-    lambda image: image.stem,
+    lambda image: (image.parent.name, stem_of(image)),
+    stem_of,
 )
 
 

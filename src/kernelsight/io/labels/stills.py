@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from natsort import natsorted, ns
 
@@ -26,12 +27,26 @@ def locate(names: Sequence[str], folders: Iterable[Path]) -> list[Path]:
 
     Names written on another machine may keep folders that are gone, so bare file names are tried too.
     """
-    given = [Path(name.replace("\\", "/")) for name in names]
+    given = [Path(name.strip().replace("\\", "/")) for name in names]
     bare = [Path(path.name) for path in given]
     probed = slice(None, None, len(names) // 50 + 1)
     choices = [(folder, paths) for folder in folders for paths in (given, bare)]
-    folder, paths = max(choices, key=lambda choice: sum(exists(choice[0] / p) for p in choice[1][probed]))
-    return [folder / path for path in paths]
+    folder, paths = max(
+        choices, key=lambda choice: sum(exists(as_spelled_on_disk(choice[0] / p)) for p in choice[1][probed])
+    )
+    return [as_spelled_on_disk(folder / path) for path in paths]
+
+
+def as_spelled_on_disk(image: Path) -> Path:
+    """macOS stores an accent as a character of its own, and other systems with its letter."""
+    if str(image).isascii():
+        return image
+    spellings = (image.with_name(normalize(form, image.name)) for form in ("NFC", "NFD"))
+    return next(filter(exists, (image, *spellings)), image)
+
+
+def stem_of(file: Path) -> str:
+    return normalize("NFC", file.stem)
 
 
 def exists(image: Path) -> bool:
