@@ -141,6 +141,8 @@ def bomb(_):
         ("traffic", "model classifier model machine coefficients", lambda array: np.tile(array, (9, 1))),
         ("traffic", "model proposer scanner sizes", lambda _: [16, 4]),
         ("aerial", "moving finder confirmer gmkl machines 0 vectors", lambda array: array[:, :9]),
+        ("aerial", "moving finder confirmer haar features", lambda array: array + 30_000),
+        ("traffic", "model seed_labels", lambda array: array[:9]),
         ("aerial", "moving finder confirmer mean", lambda array: array[:9]),
         ("aerial", "parked finder scanner cascades 0 stages 0 features", lambda array: array + 10**9),
         ("aerial", "parked finder scanner cascades 0 stages 0 outputs", lambda array: array[:, :1]),

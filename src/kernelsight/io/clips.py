@@ -23,12 +23,16 @@ _UNTELLING = ("labels", "images", "img1", "gt", "annotations", "jpegimages")
 
 @dataclass(frozen=True)
 class Clip:
-    """`ignored` are the places that are to be taken neither for vehicles nor for ground."""
+    """`ignored` are the places that are to be taken neither for vehicles nor for ground.
+
+    `stills` says that the labels name images one by one, which need not show the same ground.
+    """
 
     name: str
     frames: Recording
     truth: Detections
     ignored: Detections = field(default_factory=Detections)
+    stills: bool = False
 
 
 def find_clips(*paths: str | Path) -> list[Clip]:
@@ -58,7 +62,7 @@ def _open_clip(labels: LabelSet) -> Clip:
     folder = frames.files[0].absolute().parent
     name = next((part for part in folder.parts[::-1] if part.lower() not in _UNTELLING), folder.name)
     ignored = np.array([name.casefold() == IGNORE for name in boxes.class_names])[boxes.class_id]
-    return Clip(name, frames, boxes[~ignored], boxes[ignored])
+    return Clip(name, frames, boxes[~ignored], boxes[ignored], stills=labels.footage is None)
 
 
 def _of_footage(labels: LabelSet) -> tuple[Recording, Detections]:

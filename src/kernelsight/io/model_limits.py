@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelsight.features.haar_pool import all_fit
 from kernelsight.state import State
 
 MAX_UNPACKED_VALUES = 2**30
@@ -37,6 +38,9 @@ class Limits:
             ({"sizes", "parameters"}, _perceptron),
             ({"stages", "selected", "thresholds"}, _cascade),
             ({"gmkl", "mean", "scale"}, _confirmer),
+            ({"features", "pool", "patch_shape"}, _haar),
+            ({"components", "words"}, _vocabulary),
+            ({"seed_rows", "seed_labels"}, _seeds),
             ({"roster", "store", "machines"}, self._incremental),
         ]
 
@@ -84,7 +88,8 @@ class Limits:
         self.spend(part["store"]["kernels"]["n_features"] * slots)
         if any(machine["responses"].size * slots > MAX_KERNEL_VALUES for machine in part["machines"]):
             raise OverLimit(f"{MAX_KERNEL_VALUES:,} kernel values between samples")
-        return all(column.shape == (slots,) for column in part["roster"].values())
+        is_aligned = all(column.shape == (slots,) for column in part["roster"].values())
+        return is_aligned and part["roster"]["codes"].max(initial=0) < len(part["classes"])
 
 
 def _rbf_machine(part: State) -> bool:
@@ -120,6 +125,20 @@ def _cascade(part: State) -> bool:
 def _confirmer(part: State) -> bool:
     shapes = {machine["weights"].shape for machine in part["gmkl"].get("machines", [])}
     return len(shapes | {part["mean"].shape, part["scale"].shape}) == 1
+
+
+def _haar(part: State) -> bool:
+    features, sides = part["features"], part["patch_shape"]
+    return _are_counts(sides) and max(sides) < 2**15 and (features is None or all_fit(features, *sides))
+
+
+def _vocabulary(part: State) -> bool:
+    return part["components"].shape[1:] == part["words"].shape[1:]
+
+
+def _seeds(part: State) -> bool:
+    rows = part["seed_rows"]
+    return len(part["seed_labels"]) == (len(rows["dense"]) if "dense" in rows else rows["shape"][0])
 
 
 def _are_counts(values: list) -> bool:
