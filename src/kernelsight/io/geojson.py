@@ -17,10 +17,10 @@ from kernelsight.io.atomic import replacing
 from kernelsight.io.frames import Recording
 from kernelsight.io.georeference import Georeference
 from kernelsight.io.images import ImageFile, ImageSequence
+from kernelsight.io.results import GEOJSON_FILES
 from kernelsight.io.run import Run
 from kernelsight.io.still import MissingExtraError
 
-GEOJSON_FILES = ("detections.geojson", "tracks.geojson")
 
 _BOXES_AT_ONCE = 20_000
 _DECIMALS = 8  # a millimetre

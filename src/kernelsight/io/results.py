@@ -32,10 +32,11 @@ REPORT_FILE, PICTURES_FILE = "report.html", "pictures.zip"
 MOT_FILE, VIDEO_FILE = "mot.txt", "annotated.mp4"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _OWN_TRACKS_FILE = "checkpoint_tracks.csv"  # `count` may replace tracks.csv while the run goes on
-_EXPORTED_FILES = (MOT_FILE, VIDEO_FILE, "detections.geojson", "tracks.geojson")
+GEOJSON_FILES = ("detections.geojson", "tracks.geojson")
+_EXPORTED_FILES = (MOT_FILE, VIDEO_FILE)
 _DERIVED_FILES = (
     *(CHECKPOINT_FILE, WITHHELD_FILE, COUNTS_FILE, FLOWS_FILE, CROSSINGS_FILE, COUNTING_FILE),
-    *(REPORT_FILE, PICTURES_FILE),
+    *(REPORT_FILE, PICTURES_FILE, *GEOJSON_FILES),
 )
 _COLUMNS = {
     DETECTIONS_FILE: DETECTION_COLUMNS,

@@ -15,9 +15,12 @@ from kernelsight.detections import WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.io.atomic import check_target
+from kernelsight.io.frames import Recording
+from kernelsight.io.geojson import write_geojson
 from kernelsight.io.model_file import load_model, write_model_file
 from kernelsight.io.results import CHECKPOINT_FILE, VIDEO_FILE, RunSummary, RunWriter, read_run
 from kernelsight.report.album import Photographer
+from kernelsight.report.export import export_run
 from kernelsight.report.run_page import write_report
 from kernelsight.state import State
 
@@ -82,6 +85,8 @@ def detect_into(
         "options": detector.options,
         "job": job_digest(detector, footage, min_score),
     }
+    if footage.files and (resolution := _metres_per_pixel(footage)):
+        about["metres_per_pixel"] = resolution
     with RunWriter(out, about, min_score, repeatable=not footage.live) as writer:
         job = _Job(detector, footage, writer, watch)
         if checkpoint := _checkpoint_of(writer, overwrite):
@@ -121,6 +126,13 @@ def job_digest(detector: Detector, footage: Playable, min_score: float) -> str:
     return digest.hexdigest()
 
 
+def _metres_per_pixel(footage: Playable) -> float | None:
+    for frame in footage:
+        with suppress(InputError):  # the detector reports it
+            return frame.header().metres_per_pixel
+    return None
+
+
 def _checkpoint_of(writer: RunWriter, overwrite: bool) -> State | None:
     if not (path := writer.out / CHECKPOINT_FILE).exists():
         return None
@@ -136,8 +148,8 @@ def _checkpoint_of(writer: RunWriter, overwrite: bool) -> State | None:
 
 
 def _export(out: Path, footage: Playable, video: bool) -> None:
-    from kernelsight.report.export import export_run
-
+    if isinstance(footage, Recording):
+        write_geojson(out, footage)
     if video:
         export_run(out, "video", overwrite=True)  # the target was checked when the run began
 
