@@ -105,7 +105,9 @@ def _explain(source: Path | Url, error: av.FFmpegError) -> str:
     if isinstance(error, av.ExitError):
         return "does not answer. Check the address, and that the camera is on."
     if isinstance(error, av.InvalidDataError):
-        return "sends no video. Give the URL of the stream itself, not of a page that shows it."
+        return (
+            "sends no video. Check that the camera is on, and that this is the URL of a stream, not a page."
+        )
     fix = "Check the address, and that the camera is on."
     if source.name.startswith(("https", "rtsps")):
         fix += " If it signs its own certificate, set SSL_CERT_FILE to that, or KERNELSIGHT_TLS_VERIFY to 0."

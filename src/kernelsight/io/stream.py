@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from threading import Condition, Event, Thread
+from threading import Condition, Event, Thread, current_thread
 from typing import Any, NamedTuple
 
 import av
@@ -91,7 +91,8 @@ class Stream:
                 index += 1
         finally:
             reader.closed.set()
-            reader.join(0.5)  # time to hang up, as some cameras allow few connections
+            if reader is not current_thread():  # which the garbage collector may run on
+                reader.join(0.5)  # time to hang up, as some cameras allow few connections
 
     def _frame(self, content: av.VideoFrame | str, index: int, seconds: float, bookmark: Any) -> Frame:
         name = f"{self.source}, frame {index}"

@@ -1,6 +1,7 @@
 """A video file, on disk or on a server, as the frames of a recording."""
 
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -34,6 +35,7 @@ VIDEO_SUFFIXES = (
 MOST_FRAMES = 10**8
 
 _RUN_UP_PACKETS = 50
+_MOST_REORDERED = 8  # pictures that are shown before one that they depend on
 _SUSPECTS = 4  # packets: parsing and reordering put a loss a little after its sign
 _MOST_MATROSKA_OVERHEAD = 512  # bytes between two packets
 _RESTART_SECONDS = 0.5
@@ -57,7 +59,6 @@ class _Tally:
     dts : of the last video packet, in seconds.
     started_over : whether the packets' timestamps went back, and the pictures' are about to.
     position : the byte at which the last packet ended.
-    open_groups : whether pictures are coded after a key frame but shown before it.
     suspects : how many of the next packets may follow a loss.
     """
 
@@ -68,7 +69,6 @@ class _Tally:
     dts: float | None = None
     started_over: bool = False
     position: int = 0
-    open_groups: bool = False
     suspects: int = 0
 
 
@@ -94,7 +94,6 @@ class Video:
 
     def __init__(self, source: Path | Url) -> None:
         self.source = source
-        self.path = source
         self.paths = [source] if isinstance(source, Path) else []
         with self._open() as container:
             count = container.streams.video[0].frames
@@ -127,21 +126,28 @@ class Video:
 
     def _from_landmark(self, landmark: _Landmark) -> Iterator[Frame]:
         """Seek; failing that, pass over the packets undecoded; failing that, decode from the start."""
-        tally, index = _Tally(*landmark.tally), 0
         for seek in True, False:
             with self._open() as container:
-                if not (packets := _run_up(container, landmark, seek)):
-                    continue
-                for frame in self._play(container, packets, tally, landmark):
-                    # With open groups the decoder is never reset, and mends damage from its whole past.
-                    if frame.time is None and tally.open_groups:
-                        index = frame.index
-                        break
-                    yield frame
-                else:
+                if packets := _run_up(container, landmark, seek):
+                    yield from self._until_mended(
+                        self._play(container, packets, _Tally(*landmark.tally), landmark)
+                    )
                     return
-                break
-        yield from islice(self, index, None)
+        yield from self
+
+    def _until_mended(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        """A decoder mends damage from its whole past, so only a full pass gives the pictures around it."""
+        held: deque[Frame] = deque()
+        damaged = False
+        for frame in frames:
+            held.append(frame)
+            if damaged and frame.time is not None:
+                yield from islice(self, held[0].index, None)
+                return
+            damaged = frame.time is None
+            if len(held) > _MOST_REORDERED:
+                yield held.popleft()
+        yield from held
 
     def _play(
         self, container: InputContainer, packets: Iterator[av.Packet], tally: _Tally, mark: _Landmark | None
@@ -161,8 +167,6 @@ class Video:
                 _note_skipped_bytes(packet, tally)
             if is_video:
                 length += 1
-                if length == 2 and run_up and None not in (packet.pts, run_up[2]):
-                    tally.open_groups |= stream.name == "h264" and packet.pts < run_up[2]
                 lost = [None] if self._follows_loss(packet, tally) else []
                 for last in chain(lost, decode(packet)):
                     if last is None:
