@@ -22,7 +22,13 @@ def connect(address: str) -> Iterator["Client"]:
         import distributed
     except ImportError as error:
         raise InputError("--scheduler needs Dask. Run: pip install 'kernelsight[cluster]'") from error
+    if address.startswith("tls://") and not distributed.Security().tls_client_cert:
+        raise InputError(
+            f"{address} needs a certificate. Name your files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+            "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
+        )
     try:
+        distributed.comm.get_address_host_port(address)  # a client that fails on this hangs as it closes
         client = distributed.Client(address, timeout=WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(

@@ -7,6 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from kernelsight.aerial.poses import LENGTH, sample_grids
 from kernelsight.features.median import NO_DATA, Relighting, masked, medians
 from kernelsight.features.no_data import filled, gaps
 
@@ -39,10 +40,10 @@ class Scene:
     holes: np.ndarray | None = None
 
     def on_data(self, poses: np.ndarray) -> np.ndarray:
+        """Whether each is clear of the holes, whose edge would pass for a side of it."""
         if self.holes is None:
             return np.ones(len(poses), bool)
-        x, y = np.rint(poses[:, :2]).astype(int).clip(0, np.array(self.holes.shape[::-1]) - 1).T
-        return self.holes[y, x] == 0
+        return ~sample_grids(self.holes, poses, 0.6 * poses[:, LENGTH:], 3, 3).any((1, 2))
 
     def sample(self, image: np.ndarray) -> np.ndarray:
         """Some values of a map, from ground that an adjacent frame shares: elsewhere there is no noise."""

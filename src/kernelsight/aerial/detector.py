@@ -124,10 +124,13 @@ class AerialDetector(Detector):
     ) -> "AerialDetector":
         """`frames` is the whole recording. Only giant frames, which no state holds, are read from it."""
         detector = cls(AerialModel.from_state(state["model"]), parked=state["parked"], scheduler=scheduler)
-        detector.options = dict(state["options"])
-        detector._window = SlidingWindow.from_state(state["window"], frames)
-        detector._tracker = _Tracker.from_state(state["tracker"])
+        detector.set_state(state, frames)
         return detector
+
+    def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:
+        self._window = SlidingWindow.from_state(state["window"], frames)
+        self._tracker = _Tracker.from_state(state["tracker"])
+        self.options.update(state["options"])
 
     @property
     def _search(self) -> Search:

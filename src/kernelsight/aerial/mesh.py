@@ -14,9 +14,9 @@ CELL = 128
 REACH_PX = 32
 
 _POINTS = 8  # along each side of a cell, at every level
-_STEPS = (2, 1, 2, 2, 3)  # at each level, from full size to a sixteenth
+_STEPS = (3, 1, 2, 2, 3)  # at each level, from full size to a sixteenth
 _STIFFNESS = 0.3  # a neighbouring node's pull, in points
-_SWEEPS = 6
+_SWEEPS = 8
 
 
 class Mesh:
@@ -84,13 +84,13 @@ def _halve(image: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _steepest(image: np.ndarray, rows: int, columns: int, cell: int) -> np.ndarray:
-    """For each block of each cell: the point's place as shares of the cell, its value and its gradient."""
-    points = np.zeros((rows, columns, _POINTS * _POINTS, 5), np.float32)
+    """For each cell, rows of its blocks' points: their places as shares of it, values and gradients."""
+    points = np.zeros((rows, columns, 5, _POINTS * _POINTS), np.float32)
     block = cell // _POINTS
     stride = max(1, block // 4)
     for row in range(rows * _POINTS):
         for column in range(columns * _POINTS):
-            point = points[row // _POINTS, column // _POINTS, row % _POINTS * _POINTS + column % _POINTS]
+            point = points[row // _POINTS, column // _POINTS, :, row % _POINTS * _POINTS + column % _POINTS]
             best = np.int32(0)
             for y in range(max(row * block, 1), min((row + 1) * block, image.shape[0] - 1), stride):
                 for x in range(max(column * block, 1), min((column + 1) * block, image.shape[1] - 1), stride):
@@ -107,45 +107,53 @@ def _steepest(image: np.ndarray, rows: int, columns: int, cell: int) -> np.ndarr
 def _vote(points: np.ndarray, other: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Each node's normal equations for its further shift: xx, xy, yy, and the right side's x and y."""
     votes = np.zeros((places.shape[0], places.shape[1], 5))
-    seen, sums = np.empty(points.shape[2]), np.empty((2, 2, 5))
+    work = np.empty((3, points.shape[3]), np.float32)
+    seen, errors, weights = work[0], work[1], work[2]
+    one = np.float32(1)
     for row in range(points.shape[0]):
         for column in range(points.shape[1]):
             own = points[row, column]
             _sample(own, other, places[row : row + 2, column : column + 2], seen)
-            count = sum_o = sum_s = sum_oo = sum_ss = sum_os = 0.0
-            for i in range(len(own)):
-                if seen[i] != NO_DATA:
-                    o, s = np.float64(own[i, 2]), seen[i]
-                    count, sum_o, sum_s = count + 1, sum_o + o, sum_s + s
-                    sum_oo, sum_ss, sum_os = sum_oo + o * o, sum_ss + s * s, sum_os + o * s
-            if count < 2 * _POINTS:
+            if not _weigh(own, seen, errors, weights):
                 continue
-            # Each cell has its own exposure, and its own measure of a usual error.
-            mean_o, mean_s = sum_o / count, sum_s / count
-            variance_o, variance_s = sum_oo / count - mean_o**2 + 1, sum_ss / count - mean_s**2 + 1
-            gain, usual = np.sqrt(variance_o / variance_s), 0.0
-            trust = max(sum_os / count - mean_o * mean_s, 0.0) ** 2 / (variance_o * variance_s)
-            for i in range(len(own)):
-                if seen[i] != NO_DATA:
-                    usual += abs(own[i, 2] - mean_o - gain * (seen[i] - mean_s)) / count
-            sums[:] = 0
-            for i in range(len(own)):
-                if seen[i] != NO_DATA:
-                    u, v, gx, gy = own[i, 0], own[i, 1], np.float64(own[i, 3]), np.float64(own[i, 4])
-                    error = own[i, 2] - mean_o - gain * (seen[i] - mean_s)
-                    weight = trust / (gx * gx + gy * gy + 4 * usual**2 + 4 * error**2 + 1)
-                    terms = gx * gx, gx * gy, gy * gy, gx * error, gy * error
-                    for k in range(5):
-                        term = weight * terms[k]
-                        sums[0, 0, k] += term * (1 - v) * (1 - u)
-                        sums[0, 1, k] += term * (1 - v) * u
-                        sums[1, 0, k] += term * v * (1 - u)
-                        sums[1, 1, k] += term * v * u
             for down in range(2):
                 for right in range(2):
-                    for k in range(5):
-                        votes[row + down, column + right, k] += sums[down, right, k]
+                    xx = xy = yy = x = y = np.float32(0)
+                    for i in range(len(seen)):
+                        share = abs(one - np.float32(right) - own[0, i]) * abs(
+                            one - np.float32(down) - own[1, i]
+                        )
+                        gx, gy, weight = own[3, i], own[4, i], weights[i] * share
+                        xx, xy, yy = xx + weight * gx * gx, xy + weight * gx * gy, yy + weight * gy * gy
+                        x, y = x + weight * gx * errors[i], y + weight * gy * errors[i]
+                    for k, total in enumerate((xx, xy, yy, x, y)):
+                        votes[row + down, column + right, k] += total
     return votes
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> bool:
+    """Fill in a cell's errors and weights, if it has enough points. It has its own exposure and noise."""
+    count = sum_o = sum_s = sum_oo = sum_ss = sum_os = usual = np.float32(0)
+    for i in range(len(seen)):
+        weights[i] = seen[i] != NO_DATA
+        o, s = own[2, i] * weights[i], seen[i]
+        count, sum_o, sum_s = count + weights[i], sum_o + o, sum_s + s
+        sum_oo, sum_ss, sum_os = sum_oo + o * o, sum_ss + s * s, sum_os + o * s
+    if count < _POINTS:
+        return False
+    mean_o, mean_s = sum_o / count, sum_s / count
+    variance_o, variance_s = sum_oo / count - mean_o**2 + 1, sum_ss / count - mean_s**2 + 1
+    gain = np.float32(np.sqrt(variance_o / variance_s))
+    trust = np.float32(max(sum_os / count - mean_o * mean_s, 0.0) ** 2 / (variance_o * variance_s))
+    for i in range(len(seen)):
+        errors[i] = (own[2, i] - mean_o - gain * (seen[i] - mean_s)) * weights[i]
+        usual += abs(errors[i])
+    floor = np.float32(4 * (usual / count) ** 2 + 1)
+    for i in range(len(seen)):
+        gx, gy, doubt = own[3, i], own[4, i], errors[i] + errors[i]
+        weights[i] *= trust / (gx * gx + gy * gy + doubt * doubt + floor)
+    return True
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -153,12 +161,12 @@ def _sample(points: np.ndarray, image: np.ndarray, corners: np.ndarray, seen: np
     """Fill `seen` with the image at a cell's points, where the cell has these corners."""
     x0, x1, x2, x3 = corners[0, 0, 0], corners[0, 1, 0], corners[1, 0, 0], corners[1, 1, 0]
     y0, y1, y2, y3 = corners[0, 0, 1], corners[0, 1, 1], corners[1, 0, 1], corners[1, 1, 1]
-    for i in range(len(points)):
-        u, v = points[i, 0], points[i, 1]
+    for i in range(len(seen)):
+        u, v = points[0, i], points[1, i]
         x = x0 - 0.5 + u * (x1 - x0) + v * (x2 - x0 + u * (x0 - x1 - x2 + x3))
         y = y0 - 0.5 + u * (y1 - y0) + v * (y2 - y0 + u * (y0 - y1 - y2 + y3))
         seen[i] = NO_DATA
-        if points[i, 2] != NO_DATA and 0 <= x < image.shape[1] - 1 and 0 <= y < image.shape[0] - 1:
+        if points[2, i] != NO_DATA and 0 <= x < image.shape[1] - 1 and 0 <= y < image.shape[0] - 1:
             left, top, one = np.uint32(x), np.uint32(y), np.uint32(1)
             a, b = np.float64(image[top, left]), np.float64(image[top, left + one])
             c, d = np.float64(image[top + one, left]), np.float64(image[top + one, left + one])

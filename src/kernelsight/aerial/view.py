@@ -14,7 +14,7 @@ from kernelsight.state import State
 
 WORKING_LENGTH = 20.0
 MIN_SIDE_PX = 32
-TILE_SIDE = 2560
+TILE_SIDE = 2048
 
 _MOST_SOURCE_TILES = 8  # a source larger than this many tiles is never read in one piece
 

@@ -125,6 +125,8 @@ class SlidingWindow:
     def from_state(cls, state: State, frames: Iterable[Frame] = ()) -> "SlidingWindow":
         """`frames` is the recording, in which giant frames are found again."""
         giants = {view["index"]: view["name"] for name in _GROUPS for view in state[name] if view["canvas"]}
+        if giants and getattr(frames, "live", False):
+            return cls._after_loss(state)
         found = {each.index: each for each in islice((f for f in frames if f.index in giants), len(giants))}
         if missing := giants.keys() - found.keys():
             raise InputError(
@@ -139,6 +141,16 @@ class SlidingWindow:
             for name in _GROUPS
         )
         window._anchored = state["anchored"]
+        return window
+
+    @classmethod
+    def _after_loss(cls, state: State) -> "SlidingWindow":
+        """A live stream cannot be played again, so a new shot begins."""
+        window = cls(state["stride"])
+        for view in state["waiting"] + state["strays"]:
+            problem = f"{view['name']} was still waiting when the run stopped, and is too large to be saved."
+            window._waiting.append(View(view["index"], view["time"], view["name"], problem=problem))
+        window._anchored = False
         return window
 
     def _begin_shot(self, view: View) -> None:
