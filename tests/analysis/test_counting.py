@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernelsight import Detections, FrameResult, InputError, Line, Run, count, write_run
+from kernelsight import Detections, FrameResult, InputError, Line, Run, count, write_report, write_run
 from kernelsight.simulation.flight import Flight
 from kernelsight.simulation.junction import Junction
 
@@ -251,3 +251,12 @@ def test_images_after_a_video_are_named_for_their_missing_times(tmp_path):
     (note,) = count(tmp_path, ROAD).notes
     assert "from frame 4 to 9, have no time" in note
     assert not count(tmp_path, ROAD, fps=5).notes
+
+
+def test_an_interval_in_an_outage_has_no_count_rather_than_zero(tmp_path):
+    transforms = [None if 20 <= index < 110 else np.eye(3) for index in range(150)]
+    counted = count(save(tmp_path, drive(range(150, 250, 10)), transforms=transforms), ROAD, interval="5s")
+    written = pd.read_csv(tmp_path / "counts.csv", dtype=str, keep_default_na=False)
+    assert written[written.direction == "down"]["count"].tolist() == ["1", "", "", "", "0", "0"]
+    assert "18 s in all: 3.8 to 22." in " ".join(counted.notes)
+    assert "not seen" in write_report(tmp_path).read_text("utf-8")

@@ -28,6 +28,7 @@ from kernelsight.io.table import to_csv
 from kernelsight.io.tracks import track_table
 
 _DEFAULT_INTERVAL = 900.0
+_OUTAGE_SECONDS, _OUTAGES_NAMED = 3.0, 10
 _MOST_ROWS = 5_000_000
 
 
@@ -73,6 +74,10 @@ def count(
     run = Run(out, fps)
     if run.size is None:
         raise InputError(f"No frame of the run in {out} could be read. Check its input, and detect again.")
+    if fps and run.record.get("live"):
+        raise InputError(
+            f"{out} is a run of a stream, which skips frames. Leave out --fps: its times are true."
+        )
     times = _fill_times(run)
     intervals = Intervals(length, times[0], times[-1], start) if np.isfinite(times).any() else None
     if not intervals and (interval is not None or start is not None or ground):
@@ -107,6 +112,9 @@ def count(
     ways = [(line.name, direction) for line in parsed for direction in line.directions]
     counts = _tally(crossings, ["line", "direction"], ways, labels, intervals)
     flows = _tally_flows(crossings, parsed, labels, intervals)
+    if intervals and len(outages := _outages(run, times)):
+        counts, flows = (_emptied(table, intervals, outages) for table in (counts, flows))
+        notes.append(_note_on_outages(outages, intervals))
     notes += _notes_on_lines(parsed, crossings, run.size)
     settings = {
         "lines": [vars(line) for line in parsed],
@@ -233,6 +241,33 @@ def _tally(
     kind = pd.MultiIndex.from_frame(kinds).get_indexer(pd.MultiIndex.from_frame(events[kinds.columns]))
     slot = intervals.index(events["time"].to_numpy()) if intervals else 0
     return table.assign(count=np.bincount(slot * len(kinds) + kind, minlength=len(table)))
+
+
+def _outages(run: Run, times: np.ndarray) -> np.ndarray:
+    """The start and end of each stretch of left-out frames that is too long to follow a vehicle through."""
+    ends = np.flatnonzero(np.diff(known_frames(run.transforms), prepend=True, append=True)).reshape(-1, 2)
+    spans = times[np.clip(ends - [1, 0], 0, len(times) - 1)]
+    return spans[spans[:, 1] - spans[:, 0] > _OUTAGE_SECONDS]
+
+
+def _emptied(table: pd.DataFrame, intervals: Intervals, outages: np.ndarray) -> pd.DataFrame:
+    """No count, instead of 0, for the intervals that lie wholly in an outage."""
+    edges = intervals.edges.clip(intervals.first, intervals.last)
+    begun = np.searchsorted(outages[:, 0], edges[:-1], "right") - 1
+    unseen = (begun >= 0) & (edges[1:] <= outages[begun, 1]) & (edges[:-1] < outages[begun, 1])
+    unseen = unseen.repeat(len(table) // len(unseen)) & (table["count"] == 0)
+    return table.assign(count=table["count"].astype("Int64").mask(unseen)) if unseen.any() else table
+
+
+def _note_on_outages(outages: np.ndarray, intervals: Intervals) -> str:
+    lengths = outages[:, 1] - outages[:, 0]
+    longest = outages[np.sort(np.argsort(-lengths, kind="stable")[:_OUTAGES_NAMED])]
+    named = "; ".join(" to ".join(intervals.name(span)) for span in longest)
+    others = f"; and {len(outages) - len(longest)} shorter times" if len(outages) > len(longest) else ""
+    return (
+        f"Nothing was seen for {lengths.sum():.0f} s in all: {named}{others}. Intervals wholly within those "
+        "times have no count, and those partly within are too low."
+    )
 
 
 def _notes_on_run(run: Run) -> list[str]:

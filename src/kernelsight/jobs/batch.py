@@ -16,6 +16,7 @@ from kernelsight.detections import WORKING_POINT
 from kernelsight.errors import InputError
 from kernelsight.io.frames import read_frames
 from kernelsight.io.results import CHECKPOINT_FILE, read_run
+from kernelsight.io.urls import is_url
 from kernelsight.jobs.camera import detect_into, job_digest
 from kernelsight.parallel import one_core
 
@@ -46,7 +47,7 @@ def detect_batch(
     A camera that fails does not stop the others. On a second try, finished cameras stay as they are,
     and unfinished ones resume. The workers of a `scheduler` must see the inputs and `out` at the same paths.
     """
-    if any("://" in str(name) for name in inputs):
+    if any(is_url(str(name)) for name in inputs):
         raise InputError("A batch is of files. Give each stream a `kernelsight detect` command of its own.")
     paths = [Path(name).absolute() for name in inputs]
     folders = [Path(out).absolute() / name for name in _names(paths)]

@@ -19,6 +19,7 @@ from kernelsight.io.frames import Recording
 from kernelsight.io.geojson import write_geojson
 from kernelsight.io.model_file import load_model, write_model_file
 from kernelsight.io.results import CHECKPOINT_FILE, VIDEO_FILE, RunSummary, RunWriter, read_run
+from kernelsight.io.urls import is_url
 from kernelsight.report.album import Photographer
 from kernelsight.report.export import export_run
 from kernelsight.report.run_page import write_report
@@ -77,12 +78,18 @@ def detect_into(
     stop : when this is set, the job saves a checkpoint and returns.
     """
     out, stop = Path(out), stop or Event()
+    if video and any(map(is_url, footage.inputs)):
+        raise InputError("Footage from a URL is not kept, so it cannot be annotated. Leave out --video.")
     detector.options["fps"] = footage.given_fps
     about = {
         "scene": detector.scene,
-        "inputs": [str(Path(name).absolute()) if footage.files else name for name in footage.inputs],
+        "inputs": [
+            str(Path(name).absolute()) if footage.files and not is_url(name) else name
+            for name in footage.inputs
+        ],
         "model": detector.source,
         "options": detector.options,
+        "live": footage.live,
         "job": job_digest(detector, footage, min_score),
     }
     if footage.files and (resolution := _metres_per_pixel(footage)):
@@ -119,7 +126,11 @@ def job_digest(detector: Detector, footage: Playable, min_score: float) -> str:
     files = [(path.name, path.stat().st_size) for path in footage.files if path.exists()]
     options = detector.options | {"fps": footage.given_fps}
     terms = [detector.scene, detector.source.get("sha256"), options, min_score]
-    digest = hashlib.sha256(json.dumps([*terms, files or footage.inputs], default=float).encode())
+    digest = hashlib.sha256(
+        json.dumps(
+            [*terms, files or footage.inputs, list(filter(is_url, footage.inputs))], default=float
+        ).encode()
+    )
     for path in footage.files[:1]:
         with suppress(OSError), path.open("rb") as file:  # the detector reports an unreadable file
             digest.update(file.read(_IDENTIFYING_BYTES))

@@ -71,7 +71,7 @@ def _counted(run: Run, counting: dict[str, Any], timeline: Timeline) -> dict[str
         return None
     length, lines = counting["interval"], list(counts["line"].unique())
     return {
-        "lines": counts.groupby("line", sort=False)["count"].sum().to_dict(),
+        "lines": counts.groupby("line", sort=False)["count"].sum().astype(int).to_dict(),
         "table": volumes.count_table(counts, crossings, timeline),
         "intervals": length and volumes.interval_table(counts, timeline, length),
         "charts": volumes.line_charts(counts, crossings, timeline, length),

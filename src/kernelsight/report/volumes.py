@@ -22,7 +22,7 @@ _SPEED_BARS = 24
 def count_table(counts: pd.DataFrame, crossings: pd.DataFrame, timeline: Timeline) -> dict[str, Any]:
     """Each line and direction by class, with its hourly rate and spot speeds where they are known."""
     ways = pd.MultiIndex.from_frame(counts[_WAYS].drop_duplicates())
-    table = counts.groupby([*_WAYS, "label"])["count"].sum().unstack(fill_value=0).reindex(ways)
+    table = counts.groupby([*_WAYS, "label"])["count"].sum().astype(int).unstack(fill_value=0).reindex(ways)
     table = table[table.sum().sort_values(ascending=False, kind="stable").index]
     more = pd.DataFrame(index=ways)
     if timeline.timed and timeline.duration >= _LEAST_FOR_RATE:
@@ -52,7 +52,9 @@ def interval_table(counts: pd.DataFrame, timeline: Timeline, length: float) -> d
     partial = (edges[:-1] < timeline.moments[0] - 1e-3) | (
         edges[1:] > timeline.moments[0] + timeline.duration + 0.01 * length
     )
-    rows = list(zip(names, names[1:], partial, table.to_numpy().tolist(), strict=False))
+    seen = counts.groupby("start", sort=False)["count"].count() > 0
+    numbers = [row if is_seen else None for row, is_seen in zip(table.to_numpy().tolist(), seen, strict=True)]
+    rows = list(zip(names, names[1:], partial, numbers, strict=False))
     return {
         "length": timeline.length(length),
         "ways": list(table.columns),
@@ -83,7 +85,7 @@ def line_charts(
 
 def flow_matrix(flows: pd.DataFrame, lines: list[str]) -> list[tuple[str, list[int]]]:
     """For each origin, the vehicles to each of the lines. Empty if there are none at all."""
-    totals = flows.groupby(["origin", "destination"])["count"].sum()
+    totals = flows.groupby(["origin", "destination"])["count"].sum().astype(int)
     if not totals.sum():
         return []
     return [(origin, [totals.get((origin, destination), 0) for destination in lines]) for origin in lines]
@@ -121,7 +123,7 @@ def speed_figures(tracks: pd.DataFrame, labels: list[str]) -> dict[str, Any] | N
 
 def _by_interval(counts: pd.DataFrame) -> pd.DataFrame:
     slot = pd.factorize(counts["start"], use_na_sentinel=False)[0]
-    table = counts.groupby([slot, *_WAYS])["count"].sum().unstack(_WAYS, fill_value=0)
+    table = counts.groupby([slot, *_WAYS])["count"].sum().astype(int).unstack(_WAYS, fill_value=0)
     return table[pd.MultiIndex.from_frame(counts[_WAYS].drop_duplicates())]
 
 
