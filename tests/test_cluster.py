@@ -49,3 +49,13 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"kernelsight\[cluster\]"), cluster.connect("unused"):
         pass
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [("foo://127.0.0.1:0", "scheme"), ("127.0.0.1:x", "HOST"), ("tls://127.0.0.1:0", "certificate")],
+)
+def test_an_unusable_address_is_refused_at_once(address, words):
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match=words), cluster.connect(address):
+        pass
