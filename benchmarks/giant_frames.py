@@ -22,6 +22,7 @@ from common import print_table
 from scipy.spatial import KDTree
 
 from kernelsight import AerialDetector, read_frames, write_run
+from kernelsight.aerial.mesh import CELL, Mesh
 from kernelsight.aerial.remote import SPAN
 from kernelsight.aerial.view import TILE_SIDE, load_view, working_scale
 from kernelsight.aerial.window import REACH, SlidingWindow
@@ -112,7 +113,8 @@ def cpu_seconds(work):
 
 def run(path, warm_up, parked):
     """The results, the length, CPU seconds for the survey and from files to CSV, and the peak memory."""
-    AerialDetector(vehicle_length=20, parked=parked).detect(list(read_frames(warm_up))[:3])
+    Mesh(blank := np.ones((CELL, CELL), np.uint8)).align(blank, np.eye(3))
+    AerialDetector(parked=parked).detect(list(read_frames(warm_up))[:3])
     detector, frames, results = (
         AerialDetector(parked=parked),
         list(read_frames(path, fps=FPS))[: 3 if parked else None],

@@ -145,7 +145,8 @@ def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.nd
     mean_o, mean_s = sum_o / count, sum_s / count
     variance_o, variance_s = sum_oo / count - mean_o**2 + 1, sum_ss / count - mean_s**2 + 1
     gain = np.float32(np.sqrt(variance_o / variance_s))
-    trust = np.float32(max(sum_os / count - mean_o * mean_s, 0.0) ** 2 / (variance_o * variance_s))
+    covariance = np.maximum(sum_os / count - mean_o * mean_s, 0)
+    trust = np.float32(covariance**2 / (variance_o * variance_s))
     for i in range(len(seen)):
         errors[i] = (own[2, i] - mean_o - gain * (seen[i] - mean_s)) * weights[i]
         usual += abs(errors[i])

@@ -9,7 +9,7 @@ from kernelsight.aerial.mesh import REACH_PX, Mesh
 from kernelsight.aerial.view import View
 from kernelsight.aerial.window import Neighbourhood
 from kernelsight.features.no_data import mark_no_data
-from kernelsight.features.registration import project
+from kernelsight.features.registration import project, translation
 from kernelsight.frame import Window
 
 MARGIN_PX = 64  # a car's patch and its way to the adjacent frames
@@ -49,7 +49,9 @@ class Tile:
             for layer, other in zip(stack, self.neighbourhood.neighbours, strict=True):
                 canvas, window, homography = self._within(other)
                 if window:
-                    onto_window = _shift(-window.x, -window.y) @ homography @ _shift(*self.window[:2])
+                    onto_window = (
+                        translation((-window.x, -window.y)) @ homography @ translation(self.window[:2])
+                    )
                     layer[:] = mesh.align(mark_no_data(canvas.read(window)), onto_window)
         return image, stack
 
@@ -72,7 +74,3 @@ def tiles_of(neighbourhood: Neighbourhood, side: int | None = None) -> list[Tile
 
 def corners(window: Window) -> np.ndarray:
     return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * window[2:] + window[:2]
-
-
-def _shift(x: float, y: float) -> np.ndarray:
-    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])

@@ -1,6 +1,6 @@
 """The homography between two frames of a moving camera, with a check that it is real."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -41,6 +41,10 @@ def register(image: np.ndarray, reference: np.ndarray, marked: bool = False) -> 
 def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     mapped = points @ homography[:, :2].T + homography[:, 2]
     return mapped[:, :2] / mapped[:, 2:]
+
+
+def translation(offset: Sequence[float] | np.ndarray) -> np.ndarray:
+    return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]])
 
 
 def warp(image: np.ndarray, homography: np.ndarray) -> np.ndarray:
@@ -89,7 +93,7 @@ def _rough_guesses(image: np.ndarray, reference: np.ndarray) -> Iterator[np.ndar
     (first, step), (second, _) = _shrink(image, _COARSE_PX), _shrink(reference, _COARSE_PX)
     taper = cv2.createHanningWindow(first.shape[::-1], cv2.CV_32F)
     (right, down), _ = cv2.phaseCorrelate(first.astype(np.float32), second.astype(np.float32), taper)
-    yield np.array([[1, 0, right * step], [0, 1, down * step], [0, 0, 1]])
+    yield translation((right * step, down * step))
 
     orb = cv2.ORB.create(1500, edgeThreshold=15, fastThreshold=10)
     points, codes = orb.detectAndCompute(cv2.equalizeHist(image), None)

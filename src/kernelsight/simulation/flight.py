@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from kernelsight.detections import Detections
-from kernelsight.features.registration import project
+from kernelsight.features.registration import project, translation
 from kernelsight.frame import Window, crop
 from kernelsight.simulation.cars import Body, draw_body, paint_car
 from kernelsight.simulation.footage import Footage
@@ -78,7 +78,7 @@ class Flight(Footage):
         sway = _SWAY_REACH * (np.sin(2 * np.pi * index / self.fps / _SWAY_PERIOD + self._phases) + shake)
         cos, sin = (1 + sway[3]) * np.cos(sway[2]), (1 + sway[3]) * np.sin(sway[2])
         view = np.array([[cos, -sin, 0], [sin, cos, 0], [*sway[4:] / max(self.size), 1]])
-        return _shift(np.divide(self.size, 2)) @ view @ _shift(sway[:2] * self.size)
+        return translation(np.divide(self.size, 2)) @ view @ translation(sway[:2] * self.size)
 
     def _cars(self, index: int) -> tuple[Cars, list[Body], np.ndarray]:
         """The cars in or near the frame, their bodies, and their (n, 2, 3) poses in it."""
@@ -110,7 +110,7 @@ class Flight(Footage):
 
     def _render(self, index: int, window: Window | None, grey: bool) -> np.ndarray:
         # OpenCV has a pixel's centre at whole coordinates, half a pixel before ours.
-        warp = _shift(np.full(2, -0.5)) @ self._camera(index) @ _shift(0.5 - self._ground_size / 2)
+        warp = translation(np.full(2, -0.5)) @ self._camera(index) @ translation(0.5 - self._ground_size / 2)
         image = cv2.warpPerspective(self._ground, warp, self.size, borderMode=cv2.BORDER_REFLECT)
         image = image.astype(np.float32)
         _, bodies, poses = self._cars(index)
@@ -120,7 +120,3 @@ class Flight(Footage):
         noise = cv2.cvtColor(rng.standard_normal(image.shape[:2], np.float32), cv2.COLOR_GRAY2RGB)
         image, exposure = cv2.GaussianBlur(image, (3, 3), _BLUR), rng.normal(1, _FLICKER)
         return crop(cv2.addWeighted(image, exposure, noise, _SENSOR_NOISE, 0, dtype=cv2.CV_8U), window)
-
-
-def _shift(offset: np.ndarray) -> np.ndarray:
-    return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]])
