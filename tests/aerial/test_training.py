@@ -1,6 +1,8 @@
+import cv2
+import numpy as np
 import pytest
 
-from kernelsight import AerialDetector, AerialModel, InputError, evaluate, train_aerial
+from kernelsight import AerialDetector, AerialModel, InputError, InputWarning, evaluate, train_aerial
 from kernelsight.aerial.confirmer import ConfirmerSettings
 from kernelsight.aerial.model import BUNDLED
 from kernelsight.analysis.evaluation import AERIAL
@@ -35,3 +37,19 @@ def test_too_few_labels_are_refused(flight, flight_images, write_clip):
 def test_the_bundled_model_is_small_and_names_its_data():
     assert BUNDLED.stat().st_size < 5e6
     assert AerialModel.load().card["clips"] == ["MunichCrossroad01", "MunichCrossroad02", "MunichStreet03"]
+
+
+def test_unrelated_stills_train_the_search_for_parked_vehicles(tmp_path, monkeypatch):
+    fit = Perceptron.fit
+    monkeypatch.setattr(Perceptron, "fit", lambda *args, **options: fit(*args, **options | {"steps": 200}))
+    for seed in range(8):
+        size = (400 + 40 * (seed % 2), 300)
+        flight = Flight(seed=seed, frames=1, size=size, vehicle_length=24)
+        cv2.imwrite(str(tmp_path / f"{seed}.png"), next(iter(flight.frames)).read(grey=True))
+        rows = np.c_[np.zeros(len(flight.truth)), flight.truth.centre / size, flight.truth.size / size]
+        np.savetxt(tmp_path / f"{seed}.txt", rows, "%d %f %f %f %f")
+    settings = ConfirmerSettings(cascade_samples=100, first_samples=400, mined_samples=100)
+    with pytest.warns(InputWarning, match="Stills show no motion"):
+        model = train_aerial(tmp_path, settings=settings)
+    assert model.card["validation"][-1]["f1"] > 0.6
+    assert model.moving.calibration == AerialModel.load().moving.calibration

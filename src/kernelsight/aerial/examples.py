@@ -1,22 +1,23 @@
 """Labelled scenes to train on, as filmed and as other cameras might have filmed them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import cv2
 import numpy as np
 
-from kernelsight.aerial.background import Scene
+from kernelsight.aerial.background import Scene, still_scene
 from kernelsight.aerial.candidates import find_candidates
 from kernelsight.aerial.labels import labelled_poses
-from kernelsight.aerial.poses import ANGLE, LENGTH, X, offsets, rescale
-from kernelsight.aerial.view import load_view, working_scale
+from kernelsight.aerial.poses import ANGLE, LENGTH, X, bounding_boxes, offsets, rescale
+from kernelsight.aerial.view import View, load_view, working_scale
 from kernelsight.aerial.window import Neighbourhood, SlidingWindow
-from kernelsight.detections import Detections
+from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip
+from kernelsight.io.footage import only
 
 MIN_EXAMPLES = 10
 SMALL_PX = 9
@@ -76,6 +77,8 @@ class Example:
     candidates: np.ndarray
     vehicles: np.ndarray
     moving: np.ndarray
+    is_still: bool = False
+    ignored: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
     def nearest(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each pose's nearest vehicle, and its distance: 1 on that vehicle's outline, 0 at its centre."""
@@ -87,10 +90,13 @@ class Example:
         return np.abs(np.cos(turn)) > np.cos(np.radians(degrees))
 
     def away_from_edge(self, poses: np.ndarray) -> np.ndarray:
-        """Vehicles at the edge often go unlabelled, so nothing there may serve as a negative."""
+        """Vehicles at the edge or in an `ignored` box go unlabelled, so nothing there is a negative."""
         margin = 0.7 * self.scene.vehicle_length
         size = np.array(self.scene.image.shape[::-1])
-        return ((poses[:, :2] > margin) & (poses[:, :2] < size - margin)).all(1)
+        centres = poses[:, None, :2]
+        depth = np.minimum(centres - self.ignored[:, :2], self.ignored[:, 2:] - centres).min(2)
+        ignored = depth.max(1, initial=0) > 0
+        return ((poses[:, :2] > margin) & (poses[:, :2] < size - margin)).all(1) & ~ignored
 
 
 def require(count: int, what: str, fix: str) -> None:
@@ -122,30 +128,38 @@ def cut_examples(
 ) -> Iterator[Example]:
     """The `wanted` frames under each camera. The reasons for any left out are added to `problems`."""
     cameras = [camera for camera in CAMERAS if not vehicle_length <= camera.car_pixels < np.inf]
-    windows = {camera: SlidingWindow() for camera in (*cameras, *WIDE_AREA_CAMERAS)}
+    are_stills = clip.stills and (clip.truth.moving == UNKNOWN).all().item()
+    windows = {camera: SlidingWindow() for camera in (*cameras, *(() if are_stills else WIDE_AREA_CAMERAS))}
     poses: dict[int, np.ndarray] = {}
 
     def assumed_length(camera: Camera) -> float:
         return min(vehicle_length, camera.car_pixels) * camera.misjudged
+
+    def example(camera: Camera, view: View, scene: Scene, shape: tuple[int, ...]) -> Example:
+        assert view.size is not None
+        zoom = np.diag([view.size[0] / shape[1], view.size[1] / shape[0], 1])
+        regions = clip.ignored[clip.ignored.frame == view.index]
+        upright = np.column_stack([regions.centre, np.zeros(len(regions)), regions.size])
+        placed = np.vstack([poses[view.index], upright])
+        if camera.mirrored:
+            placed[:, X], placed[:, ANGLE] = shape[1] - placed[:, X], -placed[:, ANGLE]
+        placed = rescale(placed, np.linalg.inv(view.to_source) @ zoom)
+        vehicles, ignored = np.split(placed, [len(poses[view.index])])
+        moving = clip.truth.moving[clip.truth.frame == view.index] != 0
+        candidates = vehicles[:0] if are_stills else find_candidates(scene)
+        about = (vehicles, moving, are_stills, bounding_boxes(ignored))
+        return Example(clip.name, view.index, camera, scene, candidates, *about)
 
     def examples(camera: Camera, finished: list[Neighbourhood], shape: tuple[int, ...]) -> Iterator[Example]:
         for neighbourhood in finished:
             view = neighbourhood.view
             if view.problem and camera == AS_FILMED:
                 problems.append(view.problem)
-            if view.problem or view.size is None or view.index not in wanted:
-                continue
-            zoom = np.diag([view.size[0] / shape[1], view.size[1] / shape[0], 1])
-            vehicles = poses[view.index].copy()
-            if camera.mirrored:
-                vehicles[:, X], vehicles[:, ANGLE] = shape[1] - vehicles[:, X], -vehicles[:, ANGLE]
-            vehicles = rescale(vehicles, np.linalg.inv(view.to_source) @ zoom)
-            scene = neighbourhood.scene(assumed_length(camera))
-            moving = clip.truth.moving[clip.truth.frame == view.index] != 0
-            yield Example(clip.name, view.index, camera, scene, find_candidates(scene), vehicles, moving)
+            if not view.problem and view.size is not None and view.index in wanted:
+                yield example(camera, view, neighbourhood.scene(assumed_length(camera)), shape)
 
     shape: tuple[int, ...] = ()
-    for frame in clip.frames:
+    for frame in only(clip.frames, wanted) if are_stills else clip.frames:
         try:
             image = frame.read(grey=True)
         except InputError as error:
@@ -160,7 +174,11 @@ def cut_examples(
             pixels = _film(_faded(image, _truth_of(clip, frame), camera.fade), camera, vehicle_length, random)
             filmed = Frame.from_array(pixels, frame.index, frame.time, frame.name)
             view = load_view(filmed, working_scale(assumed_length(camera)))
-            yield from examples(camera, window.push(view), shape)
+            if are_stills and view.image is not None:
+                length = assumed_length(camera) / view.to_source[0, 0]
+                yield example(camera, view, still_scene(view.image, length), image.shape)
+            else:
+                yield from examples(camera, window.push(view), shape)
         shape = image.shape
     for camera, window in windows.items():
         yield from examples(camera, window.finish(), shape)

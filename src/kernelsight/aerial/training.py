@@ -118,22 +118,35 @@ def train_aerial(
     if not clips:
         raise InputError("There is nothing to train on. Give at least one labelled clip.")
     folds = _split(clips, _cut_all(clips, part_of(progress, "", 0, 0.04)))
-    for left_out in folds.values():
-        seen = filter(_is_as_filmed, _without(left_out, folds))
+    films = {name: [each for each in fold if not each.is_still] for name, fold in folds.items()}
+    if sum(map(bool, films.values())) == 1:  # a single clip among stills is split in half
+        films = _split(clips[:1], [_without(None, films)])
+    films = {name: fold for name, fold in films.items() if fold}
+    for left_out in films.values():
+        seen = filter(_is_as_filmed, _without(left_out, films))
         require(sum(each.moving.sum() for each in seen), "labelled moving vehicles", "Label more frames")
     parts, cards = {}, {}
-    starts = np.linspace(0.04, 1, len(_RECIPES) + 1)
-    for number, (name, recipe) in enumerate(_RECIPES.items()):
+    recipes = {name: recipe for name, recipe in _RECIPES.items() if films or recipe.standing}
+    if not films:
+        message = "Stills show no motion: they train --parked, and the rest is taken from the bundled model."
+        warnings.warn(message, InputWarning, stacklevel=2)
+        bundled = AerialModel.load()
+        parts = {"moving": bundled.moving, "small": bundled.small}
+    shown = next(iter(recipes))
+    starts = np.linspace(0.04, 1, len(recipes) + 1)
+    for number, (name, recipe) in enumerate(recipes.items()):
         report = part_of(progress, f"{recipe.title} vehicles: ", *starts[number : number + 2])
-        fitted = _train_part(recipe, folds, settings or ConfirmerSettings(), seed, report)
-        parts[name], cards[name], verdicts = fitted
-        if review and name == "moving":
+        own = folds if recipe.standing else films
+        parts[name], cards[name], verdicts = _train_part(
+            recipe, own, settings or ConfirmerSettings(), seed, report
+        )
+        if review and name == shown:
             trials = [verdict.trial(parts[name]) for verdict in verdicts]
-            note = "These are moving vehicles. Pictures and positions are at the detector's working scale."
-            review(Review(trials, replace(AERIAL, edge_margin=0), [note]))
+            note = f"These are {name} vehicles. Pictures and positions are at the detector's working scale."
+            review(Review(trials, replace(AERIAL, edge_margin=0, standing=recipe.standing), [note]))
     frames = sum(map(_is_as_filmed, _without(None, folds)))
     card = {"clips": [clip.name for clip in clips], "frames": frames, "seed": seed}
-    model = AerialModel(**parts, card=card | cards.pop("moving") | cards, source={})
+    model = AerialModel(**parts, card=card | cards.pop("moving", cards["parked"]) | cards, source={})
     return AerialModel.from_state(model.get_state())  # at the precision of its file
 
 
