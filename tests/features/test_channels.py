@@ -54,7 +54,6 @@ def test_the_finest_level_equals_plain_numpy():
     warm, leafy = red - blue, green - (red + blue) / 2
     changed = (own - old) ** 2 / ((own - old) ** 2 + 200)
     kept = np.maximum(1.5 * (edges * old_edges.conj()).real / (abs(edges) + 1), 0) + 2
-    kept[:, [0, -1]] = np.inf
     expected = [
         *(strength(part - 0.866 * abs(edges), 10) for part in along),
         strength(abs(edges), 1),
