@@ -21,7 +21,7 @@ def connect(address: str) -> Iterator["Client"]:
     try:
         import distributed
     except ImportError as error:
-        raise InputError("--scheduler needs Dask. Run: pip install 'kernelsight[cluster]'") from error
+        raise InputError("--scheduler needs Dask. In your clone, run: pip install '.[cluster]'") from error
     if address.startswith("tls://") and not distributed.Security().tls_client_cert:
         raise InputError(
             f"{address} needs a certificate. Name your files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "

@@ -19,6 +19,9 @@ class Script(Detector):
         self.label, self.journal, self._tracker = label, journal, Tracker()
         self.source, self.options = {}, {"adapt": bool(journal)}
 
+    def save(self, path):
+        pass
+
     def get_state(self):
         return {}
 

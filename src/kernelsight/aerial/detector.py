@@ -49,6 +49,8 @@ class AerialDetector(Detector):
     options : what a run should record. `options["vehicle_length"]` is the length in use.
     """
 
+    scene = "aerial"
+
     def __init__(
         self,
         model: AerialModel | str | Path | None = None,
@@ -64,7 +66,7 @@ class AerialDetector(Detector):
             )
         self.model = model if isinstance(model, AerialModel) else AerialModel.load(model or BUNDLED)
         self.options = {
-            "vehicle_length": vehicle_length,
+            "vehicle_length": vehicle_length and float(vehicle_length),
             "vehicle_length_given": vehicle_length is not None,
             "parked": parked,
             "key_stride": 1,
@@ -108,6 +110,9 @@ class AerialDetector(Detector):
         self._tracker, self._remote = _Tracker(), None
         self._connection.close()
         return results
+
+    def save(self, path: str | Path) -> None:
+        self.model.save(path)
 
     def get_state(self) -> State:
         return {

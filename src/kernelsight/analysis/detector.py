@@ -23,7 +23,7 @@ class Detector(ABC):
     source : the name and checksum of the model's file, if it came from one.
     """
 
-    scene: ClassVar[str] = "aerial"
+    scene: ClassVar[str]
     options: dict[str, Any]
     source: dict[str, str]
     _tracker: Tracker
@@ -66,16 +66,16 @@ class Detector(ABC):
         self._tracker.skip_ids(highest_id)
         return self._tracker.finish()
 
+    @abstractmethod
     def save(self, path: str | Path) -> None:
         """Write the model, with all that it has learned."""
-        raise NotImplementedError
 
     @abstractmethod
     def get_state(self) -> State: ...
 
+    @abstractmethod
     def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:
         """Go on from where a detector with the same model and options stood in the recording `frames`."""
-        raise NotImplementedError
 
     @abstractmethod
     def _search_next(self, frame: Frame) -> list[FrameResult]: ...

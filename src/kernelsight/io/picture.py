@@ -16,7 +16,7 @@ from kernelsight.io.intensity import IntensityScale
 MOST_PIXELS = 2**34
 MOST_PIXELS_AT_ONCE = 2**30
 LONGEST_SIDE = 10**6
-INSTALL_GEO = "Run: pip install 'kernelsight[geo]'"
+INSTALL_GEO = "In your clone, run: pip install '.[geo]'"
 
 _HARMLESS_PIXELS = 2**24
 _WARNINGS_LOCK = threading.RLock()

@@ -11,14 +11,13 @@ from threading import Event
 from typing import Any
 
 from kernelsight.analysis.detector import Detector
-from kernelsight.cluster import connect
+from kernelsight.cluster import connect, submit
 from kernelsight.detections import WORKING_POINT
 from kernelsight.errors import InputError
 from kernelsight.io.frames import read_frames
 from kernelsight.io.results import CHECKPOINT_FILE, read_run
 from kernelsight.io.urls import is_url
 from kernelsight.jobs.camera import detect_into, job_digest
-from kernelsight.parallel import one_core
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ def detect_batch(
         yield from (run(*job, stop=stop) for job in zip(paths, folders, strict=True) if not stop.is_set())
         return
     with connect(scheduler) as client:
-        tasks = client.map(partial(_on_one_core, run), paths, folders, key="camera", pure=False)
-        waiting = dict(zip(tasks, folders, strict=True))
+        jobs = zip(paths, folders, strict=True)
+        waiting = {submit(client, partial(run, path, folder)): folder for path, folder in jobs}
         while waiting and not stop.wait(0.1):
             for task in [task for task in waiting if task.done()]:
                 folder, failure = waiting.pop(task), task.exception()
@@ -88,11 +87,6 @@ def _run(
         return Camera(out, read_run(out))
     except InputError as error:
         return Camera(out, error=str(error))
-
-
-def _on_one_core(run: Callable[[Path, Path], Camera], path: Path, out: Path) -> Camera:
-    with one_core():
-        return run(path, out)
 
 
 def _is_done(out: Path, digest: str) -> bool:
