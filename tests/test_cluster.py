@@ -47,7 +47,7 @@ def test_a_missing_scheduler_is_named(monkeypatch):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r"kernelsight\[cluster\]"), cluster.connect("unused"):
+    with pytest.raises(InputError, match=r"\.\[cluster\]"), cluster.connect("unused"):
         pass
 
 

@@ -152,7 +152,7 @@ def test_without_rasterio_a_georeference_asks_for_it(tmp_path, monkeypatch):
     footage = read_frames(raster(tmp_path / "in" / "0.tif", **DEGREES))
     monkeypatch.setattr(images, "find_spec", lambda _: None)
     assert next(iter(footage)).header().size == (200, 100)
-    with pytest.warns(InputWarning, match=r"kernelsight\[geo\]"):
+    with pytest.warns(InputWarning, match=r"\.\[geo\]"):
         assert write_geojson(make_run(tmp_path, [], [0]), footage) == []
 
 

@@ -126,7 +126,7 @@ def test_without_rasterio_what_needs_it_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "find_spec", lambda _: None)
     *refused, plain = read_frames(tmp_path)
     for frame in refused:
-        with pytest.raises(InputError, match=r"kernelsight\[geo\]"):
+        with pytest.raises(InputError, match=r"\.\[geo\]"):
             frame.read()
     assert_shows(plain, RGB)
 

@@ -21,7 +21,6 @@ from kernelsight.io.results import GEOJSON_FILES
 from kernelsight.io.run import Run
 from kernelsight.io.still import MissingExtraError
 
-
 _BOXES_AT_ONCE = 20_000
 _DECIMALS = 8  # a millimetre
 _CORNERS = [0, 1, 0, 3, 2, 3, 2, 1, 0, 1]  # of xyxy, as a closed ring
