@@ -1,8 +1,20 @@
 import numpy as np
+import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kernelsight.lanes import load, load_every_fourth, multiply_add, root, spread, store, total, with_sign
+from kernelsight.lanes import (
+    floor,
+    load,
+    load_every_fourth,
+    load_squares,
+    multiply_add,
+    root,
+    spread,
+    store,
+    total,
+    with_sign,
+)
 
 
 @njit
@@ -32,3 +44,18 @@ def test_bytes_come_and_go():
     pixels, out = np.random.default_rng(0).integers(0, 256, 65, np.uint8), np.zeros((2, 16), np.uint8)
     through_bytes(pixels, out)
     assert_array_equal(out, [pixels[3:19] // 2, pixels[1::4]])
+
+
+@njit
+def squares(image, places, out):
+    for k, pixels in enumerate(load_squares(image, floor(load(places, 0)), floor(load(places, 16)))):
+        store(out, 16 * k, pixels)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_squares_come_from_anywhere(dtype):
+    random, out = np.random.default_rng(0), np.zeros((4, 16), np.float32)
+    image, places = random.uniform(0, 256, (4, 4)).astype(dtype), 3 * random.random((2, 16), np.float32)
+    squares(image, places, out)
+    x, y = places.astype(int)
+    assert_array_equal(out, [image[y, x], image[y, x + 1], image[y + 1, x], image[y + 1, x + 1]])

@@ -112,6 +112,11 @@ def root(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def floor(_: Any, value: Any) -> Any:
+    return _lanes(value), _lowering(_llvm("floor"))
+
+
+@intrinsic
 def with_sign(_: Any, value: Any, sign: Any) -> Any:
     return _lanes(value, sign), _lowering(_llvm("copysign"))
 
@@ -150,6 +155,50 @@ def load_every_fourth(_: Any, array: Any, offset: Any) -> Any:
         return builder.sitofp(builder.and_(words, _INTEGERS([255] * LANES)), _FLOATS)
 
     return (_lanes(array, offset), lower) if _holds(array, types.uint8) else None
+
+
+@intrinsic
+def load_squares(_: Any, image: Any, left: Any, top: Any) -> Any:
+    """The upper left, upper right, lower left and lower right pixels of sixteen 2x2 squares in an image."""
+    four, word = types.UniTuple(_lanes, 4), ir.IntType(32)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(image)(context, builder, values[0])
+        width = builder.extract_value(array.shape, 1)
+        widths = builder.insert_element(_INTEGERS(ir.Undefined), builder.trunc(width, word), word(0))
+        widths = builder.shuffle_vector(widths, widths, _INTEGERS([0] * LANES))
+        columns, rows = (builder.fptosi(each, _INTEGERS) for each in values[1:])
+        offsets = cgutils.alloca_once(builder, word, LANES)
+        places = builder.add(builder.mul(rows, widths), columns)
+        builder.store(places, builder.bitcast(offsets, _INTEGERS.as_pointer()), align=4)
+
+        def words(down: int, right: int) -> Any:
+            # Plain loads beat the gather instructions.
+            start = builder.gep(
+                array.data, [builder.add(builder.mul(width, width.type(down)), width.type(right))]
+            )
+            found = _INTEGERS(ir.Undefined)
+            for lane in map(word, range(LANES)):
+                offset = builder.zext(builder.load(builder.gep(offsets, [lane]), typ=word), width.type)
+                address = builder.bitcast(builder.gep(start, [offset]), word.as_pointer())
+                found = builder.insert_element(found, builder.load(address, align=1, typ=word), lane)
+            return found
+
+        if image.dtype == types.float32:
+            pixels = [builder.bitcast(words(down, right), _FLOATS) for down in (0, 1) for right in (0, 1)]
+        else:
+            # The lower word ends with its pair, or the last one would reach past the image.
+            upper, under = words(0, 0), words(1, -2)
+            shifted = (
+                builder.lshr(each, _INTEGERS([8 * byte] * LANES))
+                for byte, each in enumerate((upper, upper, under, under))
+            )
+            pixels = [
+                builder.sitofp(builder.and_(each, _INTEGERS([255] * LANES)), _FLOATS) for each in shifted
+            ]
+        return context.make_tuple(builder, four, pixels)
+
+    return (four(image, _lanes, _lanes), lower) if _holds(image, types.float32, types.uint8) else None
 
 
 @intrinsic
