@@ -21,6 +21,8 @@ _MAX_SIDE = 3840  # browsers refuse much larger video
 _MOVING_COLOUR, _STANDING_COLOUR, _LINE_COLOUR = (255, 214, 10), (90, 200, 250), (255, 110, 200)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _H264_OPTIONS = {"crf": "20", "preset": "veryfast", "colorspace": "smpte170m"}
+# Or the bytes depend on the number of cores and, with AVX-512, differ from one run to the next.
+_H264_OPTIONS |= {"threads": "4", "x264-params": "cpu-independent=1"}
 _TICK = Fraction(1, 90000)
 _TRAIL_SECONDS, _LEAST_TRAIL_FRAMES = 1.0, 4
 
