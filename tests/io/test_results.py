@@ -6,7 +6,8 @@ import pytest
 from kernelsight.detections import Detections, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.io.boxes import read_boxes
-from kernelsight.io.results import RunSummary, read_run, write_run
+from kernelsight.io.results import RunSummary, RunWriter, read_run, write_run
+from kernelsight.io.run import Run
 
 
 def result(index=0, time=None, count=1, **columns):
@@ -134,3 +135,20 @@ def test_overwriting_removes_exports_but_not_footage_or_a_stranger(tmp_path):
     assert not tracks.exists() and video.exists()
     write(tmp_path, [result()], overwrite=True)
     assert not video.exists()
+
+
+def test_a_run_that_goes_on_is_read_as_of_one_frame(tmp_path):
+    with (
+        RunWriter(tmp_path, {"inputs": [], "options": {}}, 0.5) as writer,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+
+        def read_while_it_goes_on(path):
+            boxes = read_boxes(path)
+            writer.write(result(1))
+            return boxes
+
+        writer.write(result(0))
+        patch.setattr("kernelsight.io.run.read_boxes", read_while_it_goes_on)
+        run = Run.open(tmp_path)
+        assert len(run.detections) == len(run.times) == 1

@@ -3,10 +3,12 @@ import io
 import json
 import re
 import shutil
+import signal
 import socketserver
 import ssl
 import struct
 import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -340,3 +342,23 @@ def test_a_certificate_must_be_trusted(camera, tmp_path, monkeypatch, kind):
         with monkeypatch.context() as patch:
             patch.setenv(variable, value)
             assert number(next(iter(read_frames(url)))) is not None
+
+
+def test_the_command_survives_an_early_kill_and_keeps_the_password(camera, command, tmp_path):
+    rows, said = tmp_path / "frames.csv", b""
+    program = [sys.executable, "-c", "from kernelsight.cli.main import main; main()"]
+    detect = [*program, "detect", "traffic", camera.url("mjpeg"), "-o", tmp_path, "--min-height", "24"]
+    for sign, more, code in (signal.SIGKILL, 4, -signal.SIGKILL), (signal.SIGINT, 20, 0):
+        before = rows.read_text().splitlines() if rows.exists() else []
+        with subprocess.Popen(detect, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            while process.poll() is None and not (
+                rows.exists() and rows.read_text().count("\n") > len(before) + more
+            ):
+                time.sleep(0.01)
+            process.send_signal(sign)
+            said += process.communicate(timeout=60)[0]
+        assert process.returncode == code, said
+        assert rows.read_text().splitlines()[: len(before)] == before
+    assert "was not watched" in rows.read_text()
+    assert command("count", tmp_path, "--line", "a:0,20,60,20")[0] == 0
+    assert not any(b"s3c" in text for text in [said, *(path.read_bytes() for path in tmp_path.iterdir())])

@@ -53,3 +53,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_runs(cameras, scheduler, c
     for camera in detect_batch(local, make_detector, cameras):
         assert camera.out.name in ("north-video", "south-video")
         assert contents(shared / camera.out.name) == contents(camera.out)
+
+
+def test_only_names_that_clash_take_in_their_folders(tmp_path):
+    missing = [tmp_path / name for name in ("north/video.mp4", "south/video.mp4", "south/gate.mp4")]
+    cameras = detect_batch(tmp_path / "out", make_detector, missing)
+    assert [camera.out.name for camera in cameras] == ["north-video", "south-video", "gate"]

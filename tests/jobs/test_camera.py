@@ -1,5 +1,3 @@
-import errno
-import os
 import signal
 import subprocess
 import sys
@@ -75,25 +73,21 @@ def test_kills_at_random_moments_change_nothing(videos, unbroken, contents, tmp_
 
 
 def test_a_full_disk_loses_nothing(detect, unbroken, contents, tmp_path, monkeypatch):
-    class FillingUp:
-        def __init__(self, file):
-            self.file = file
-
-        def write(self, data):
-            self.file.write(data[: len(data) // 2])
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-        def close(self):
-            self.file.close()
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def write_text(self, text, whole=RowFile.write_text):
         if text.startswith("110,"):
-            self._file = FillingUp(self._file)
-        whole(self, text)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (self.path.stat().st_size + 9, limits[1]))
+        try:
+            whole(self, text)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="free some disk space"):
         patch.setattr(RowFile, "write_text", write_text)
         detect(tmp_path)
+    assert Run.open(tmp_path).detections.frame.max() == 109
     assert 0 < detect(tmp_path).resumed_at <= 110
     assert contents(tmp_path) == unbroken["traffic"]
 
@@ -168,3 +162,20 @@ def test_a_stream_keeps_the_rows_after_its_checkpoint(videos, tmp_path, monkeypa
     assert pd.read_csv(tmp_path / "frames.csv").frame.tolist() == list(range(106))
     assert sorted(run.tracks().track_id) == sorted(set(run.confirmed.tracker_id))
     assert (run.tracks().first_frame > 65).equals(run.tracks().last_frame > 65)
+
+
+def test_a_stream_that_is_counted_meanwhile_keeps_its_later_tracks(videos, tmp_path):
+    def watch(result):
+        if result.index == 1:
+            count(tmp_path, ["line:0,150,320,150"])
+
+    detect_into(tmp_path, DETECTORS["traffic"](), Live(videos["traffic"]), watch=watch)
+    run = Run.open(tmp_path)
+    assert run.tracks().boxes.sum() == len(run.confirmed) > 50
+
+
+def test_a_stream_may_be_stopped_while_its_vehicles_are_measured(videos, tmp_path):
+    stream, stop = Live(videos["aerial"]), Event()
+    stream.frames = iter(stop.set, None)
+    outcome = detect_into(tmp_path, AerialDetector(), stream, stop=stop)
+    assert not (outcome.finished or outcome.summary.frames)

@@ -107,7 +107,7 @@ class RunWriter:
         self._exit.close()
 
     def begin(self, overwrite: bool) -> None:
-        """Only an unfinished run that can be repeated and has no checkpoint is replaced unasked."""
+        """Only the same job, unfinished, repeatable and without a checkpoint, is replaced unasked."""
         self._overwrite = overwrite
         names = (RUN_FILE, DETECTIONS_FILE, FRAMES_FILE, TRACKS_FILE, *_DERIVED_FILES)
         present = [name for name in names if (self.out / name).exists()]
@@ -118,12 +118,17 @@ class RunWriter:
         except InputError:
             held = ", ".join(present)
         else:
+            same_job = record.get("job") == self.about.get("job")
             if record["finished"]:
                 held = "a finished run"
-            elif record["inputs"] != self.about["inputs"]:
+            elif record["inputs"] != self.about["inputs"] and not (same_job and "job" in record):
                 held = "an unfinished run of other footage"
-            elif CHECKPOINT_FILE in present or not self._repeatable:
+            elif not same_job:
                 held = "an unfinished run with other options, or of files that have since changed"
+            elif CHECKPOINT_FILE in present:
+                held = "an unfinished run that another command began meanwhile"
+            elif not self._repeatable:
+                held = "a stream's run, which cannot go on without its checkpoint"
             else:
                 return
         raise InputError(
@@ -133,6 +138,9 @@ class RunWriter:
     def write(self, result: FrameResult) -> None:
         if not self._files:
             self._start(result)
+        elif result.size and not self.summary.size:  # the first frames were left out
+            self.summary.size = result.size
+            self._write_record(finished=False)
         rows = detection_rows(result, self._min_score)
         self._files[DETECTIONS_FILE].write(rows)
         if WITHHELD_FILE in self._files:
@@ -144,11 +152,18 @@ class RunWriter:
         if self._files:
             self._write_tracks(self._log.finish())
 
+    def publish_tracks(self) -> None:
+        """Bring tracks.csv up to date after the last result, in case `count` has replaced it."""
+        if shown := self._files.pop(TRACKS_FILE, None):
+            shown.close()
+        with replacing(self.out / TRACKS_FILE) as draft:
+            shutil.copyfile(self.out / _OWN_TRACKS_FILE, draft)
+
     def finish(self) -> None:
         if not self._files:
             raise InputError("There are no frames to write results for. Check the input.")
         self.end_tracks()
-        self._publish_tracks()
+        self.publish_tracks()
         for file in self._files.values():
             file.mark()
         self._write_record(finished=True)
@@ -196,7 +211,7 @@ class RunWriter:
             if name in self._files
         }
         self._files[_OWN_TRACKS_FILE].keep_up_to(-1)
-        self._publish_tracks()
+        self.publish_tracks()
         self._open(TRACKS_FILE, self._files[_OWN_TRACKS_FILE].mark())
         self.summary.boxes += len(boxes[DETECTIONS_FILE])
         highest = 0
@@ -245,12 +260,6 @@ class RunWriter:
         text = to_csv(table, header=False)
         for name in (_OWN_TRACKS_FILE, TRACKS_FILE):
             self._files[name].write_text(text)
-
-    def _publish_tracks(self) -> None:
-        if shown := self._files.pop(TRACKS_FILE, None):
-            shown.close()
-        with replacing(self.out / TRACKS_FILE) as draft:
-            shutil.copyfile(self.out / _OWN_TRACKS_FILE, draft)
 
     def _write_record(self, finished: bool) -> None:
         summary = self.summary

@@ -28,7 +28,7 @@ class RowFile:
     def __init__(self, path: Path, columns: Sequence[str], mark: Sequence[int] | None = None) -> None:
         self.path = path
         with explaining_write_errors(path):
-            self._file = path.open("rb+" if mark else "wb+")
+            self._file = path.open("rb+" if mark else "wb+", buffering=0)
         if mark:
             self._file.seek(mark[0])
         else:
@@ -38,10 +38,16 @@ class RowFile:
         self.write_text(_as_text(rows))
 
     def write_text(self, text: str) -> None:
+        """All of it or, on a full disk, none: half a row would pass for another, or stop a count."""
+        # A problem may quote a file name that is not Unicode.
+        rest, start = text.encode(errors="backslashreplace"), self._file.tell()
         with explaining_write_errors(self.path):
-            # A problem may quote a file name that is not Unicode.
-            self._file.write(text.encode(errors="backslashreplace"))
-            self._file.flush()
+            try:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except OSError:
+                self._file.truncate(self._file.seek(start))
+                raise
 
     def mark(self) -> list[int]:
         """The length so far and a checksum of its end, once the rows are safely on the disk."""
@@ -52,7 +58,8 @@ class RowFile:
     def keep_up_to(self, last_frame: float) -> list[list[str]]:
         """Of the rows after the mark, keep and return the whole ones up to this frame. Drop the others."""
         rows, end = [], self._file.tell()
-        for row in csv.reader(line.decode(errors="replace") for line in self._file if line.endswith(b"\n")):
+        lines = io.BytesIO(self._file.read())
+        for row in csv.reader(line.decode(errors="replace") for line in lines if line.endswith(b"\n")):
             if not (row and row[0].isdigit() and int(row[0]) <= last_frame):
                 break
             rows.append(row)

@@ -109,8 +109,9 @@ class Run:
         return frames
 
     def _read_boxes(self, name: str) -> Detections:
+        frames = len(self._frames)  # first, so that a run that goes on has written all their boxes
         boxes = read_boxes(self.folder / name)
-        listed = boxes.frame < len(self._frames)
+        listed = boxes.frame < frames
         if listed.all():
             return boxes
         if self.record["finished"]:

@@ -65,14 +65,16 @@ def detect_batch(
 
 
 def _names(paths: Sequence[Path]) -> list[Path]:
-    """Each input's name, under as many of its folders as it takes to tell all apart."""
+    """Each input's name, under as many of its folders as it takes to tell it from the others."""
     places = [Path(os.path.normpath(path)) for path in paths]
     parts = [(path if path.is_dir() else path.with_suffix("")).parts[1:] for path in places]
-    for depth in range(1, max(map(len, parts), default=1) + 1):
-        names = ["-".join(each[-depth:]) for each in parts]
+    depths = [1] * len(parts)
+    for _ in range(max(map(len, parts), default=0) + 1):
+        names = ["-".join(each[-depth:]) for each, depth in zip(parts, depths, strict=True)]
         repeated = [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]
         if not repeated:
             return [Path(name) for name in names]
+        depths = [depth + (name.casefold() in repeated) for name, depth in zip(names, depths, strict=True)]
     raise InputError(f"Two cameras would both be named {repeated[0]}. Give each once, or rename one.")
 
 
@@ -81,7 +83,7 @@ def _run(
 ) -> Camera:
     try:
         footage, detector = read_frames(path, fps=fps), make_detector()
-        digest = job_digest(detector, footage, options["min_score"])
+        digest = job_digest(detector, footage, options["min_score"], detector.source)
         if options["overwrite"] or not _is_done(out, digest):
             detect_into(out, detector, footage, **options)
         return Camera(out, read_run(out))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any, Protocol
@@ -14,10 +15,10 @@ from kernelsight.analysis.detector import Detector
 from kernelsight.detections import WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
-from kernelsight.io.atomic import check_target
+from kernelsight.io.atomic import check_target, replacing
 from kernelsight.io.frames import Recording
 from kernelsight.io.geojson import write_geojson
-from kernelsight.io.model_file import load_model, write_model_file
+from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
 from kernelsight.io.results import CHECKPOINT_FILE, VIDEO_FILE, RunSummary, RunWriter, read_run
 from kernelsight.io.urls import is_url
 from kernelsight.report.album import Photographer
@@ -81,6 +82,7 @@ def detect_into(
     if video and any(map(is_url, footage.inputs)):
         raise InputError("Footage from a URL is not kept, so it cannot be annotated. Leave out --video.")
     detector.options["fps"] = footage.given_fps
+    digest = partial(job_digest, detector, footage, min_score)
     about = {
         "scene": detector.scene,
         "inputs": [
@@ -90,21 +92,21 @@ def detect_into(
         "model": detector.source,
         "options": detector.options,
         "live": footage.live,
-        "job": job_digest(detector, footage, min_score),
+        "job": digest(detector.source),
     }
     if footage.files and (resolution := _metres_per_pixel(footage)):
         about["metres_per_pixel"] = resolution
     with RunWriter(out, about, min_score, repeatable=not footage.live) as writer:
-        job = _Job(detector, footage, writer, watch)
-        if checkpoint := _checkpoint_of(writer, overwrite):
-            frames = job.resume(checkpoint)
-        else:
+        if not (checkpoint := _checkpoint_of(writer, digest, overwrite)):
             writer.begin(overwrite)
-            if video:
-                check_target(out / VIDEO_FILE, overwrite)
-            if save_model:
-                check_target(Path(save_model), overwrite)
-            frames = job.begin()
+        made: State = checkpoint["made"] if checkpoint else {"video": False, "models": []}
+        if video:
+            check_target(out / VIDEO_FILE, overwrite or made["video"])
+            made["video"] = True
+        if save_model:
+            check_target(Path(save_model), overwrite or _checksum(Path(save_model)) in made["models"])
+        job = _Job(detector, footage, writer, watch, made)
+        frames = job.resume(checkpoint) if checkpoint else job.begin(stop)
         resumed_at = writer.last_index + 1 if checkpoint else None
         finished = job.play(frames, stop)
         if finished and writer.summary.left_out == writer.summary.frames:
@@ -113,19 +115,21 @@ def detect_into(
         if writer.summary.frames:
             job.save_album()
             if save_model:
-                detector.save(save_model)
+                job.save_model(Path(save_model))
             write_report(out)
-        if finished:
-            _export(out, footage, video)
+        if finished := finished and _export(out, footage, video, stop):
             writer.drop_checkpoint()  # last, so that the same command completes whatever is missing
     return Outcome(writer.summary, finished, resumed_at)
 
 
-def job_digest(detector: Detector, footage: Playable, min_score: float) -> str:
-    """Equal for jobs with equal results. It survives a move of the footage, and reads little of it."""
+def job_digest(detector: Detector, footage: Playable, min_score: float, model: dict[str, str]) -> str:
+    """Equal for jobs with equal results. It survives a move of the footage, and reads little of it.
+
+    `model` is the `source` of the detector that began the job.
+    """
     files = [(path.name, path.stat().st_size) for path in footage.files if path.exists()]
     options = detector.options | {"fps": footage.given_fps}
-    terms = [detector.scene, detector.source.get("sha256"), options, min_score]
+    terms = [detector.scene, model.get("sha256"), options, min_score]
     digest = hashlib.sha256(
         json.dumps(
             [*terms, files or footage.inputs, list(filter(is_url, footage.inputs))], default=float
@@ -144,40 +148,79 @@ def _metres_per_pixel(footage: Playable) -> float | None:
     return None
 
 
-def _checkpoint_of(writer: RunWriter, overwrite: bool) -> State | None:
+def _checksum(path: Path) -> str | None:
+    with suppress(OSError):
+        return describe_model_file(path)["sha256"]
+    return None
+
+
+def _checkpoint_of(writer: RunWriter, digest: Callable[[dict], str], overwrite: bool) -> State | None:
+    """The job is also the same if --save-model has since put what it learned in the place of --model."""
     if not (path := writer.out / CHECKPOINT_FILE).exists():
         return None
     try:
-        if read_run(writer.out).get("job") == writer.about["job"]:
+        record = read_run(writer.out)
+        if record.get("job") == digest(record["model"]):
             state: State = load_model(path, "checkpoint", dict, "kernelsight detect")
-            writer.check(state["writer"])
-            return state
+            if writer.about["model"].get("sha256") in (
+                record["model"].get("sha256"),
+                *state["made"]["models"],
+            ):
+                writer.check(state["writer"])
+                writer.about |= {"model": record["model"], "job": record["job"]}
+                return state
     except InputError as error:
         if not overwrite:
             raise InputError(f"{error} Or start the run again with --overwrite.") from error
     return None
 
 
-def _export(out: Path, footage: Playable, video: bool) -> None:
+class _Stopped(Exception):
+    pass
+
+
+def _export(out: Path, footage: Playable, video: bool, stop: Event) -> bool:
+    """Returns whether all was written."""
+
+    def heed_stop(*_: object) -> None:
+        if stop.is_set():
+            raise _Stopped
+
     if isinstance(footage, Recording):
         write_geojson(out, footage)
-    if video:
-        export_run(out, "video", overwrite=True)  # the target was checked when the run began
+    try:
+        if video:  # its target was checked before the work
+            export_run(out, "video", overwrite=True, progress=heed_stop)
+    except _Stopped:
+        return False
+    return True
 
 
 class _Job:
-    """Feeds the detector in parts. Between two, nothing is under way, so all states agree."""
+    """Feeds the detector in parts. Between two, nothing is under way, so all states agree.
+
+    `made` is what a later try may replace unasked: the video, and the models with these checksums.
+    """
 
     def __init__(
-        self, detector: Detector, footage: Playable, writer: RunWriter, watch: Callable[[FrameResult], object]
+        self,
+        detector: Detector,
+        footage: Playable,
+        writer: RunWriter,
+        watch: Callable[[FrameResult], object],
+        made: State,
     ) -> None:
         self._detector, self._footage, self._writer, self._watch = detector, footage, writer, watch
-        self._photographer = Photographer()
+        self._photographer, self._made = Photographer(), made
         self._last: State = {}
         self._ended = False
 
-    def begin(self) -> Iterator[Frame]:
-        self._detector.begin(self._footage)
+    def begin(self, stop: Event) -> Iterator[Frame]:
+        try:
+            self._detector.begin(self._footage)
+        except InputError:
+            if not (self._footage.live and stop.is_set()):  # the stop cut its first frames short
+                raise
         return iter(self._footage)
 
     def resume(self, state: State) -> Iterator[Frame]:
@@ -195,17 +238,33 @@ class _Job:
         """Returns whether the recording was played to its end, which a live one has not."""
         seconds = FIRST_CHECKPOINT_SECONDS
         while not (self._ended or stop.is_set()):
-            self._write(self._detector.feed(self._part(frames, seconds, stop)))
-            if self._footage.live and (self._ended or stop.is_set()):
-                self._write(self._detector.end_tracks())
-                self._writer.end_tracks()
-            elif self._ended:
-                self._write(self._detector.finish())
-                self._writer.finish()
-                return True
+            # A stream cannot start over, so its very first rows need a checkpoint.
+            at_once = self._footage.live and not self._writer.summary.frames
+            self._write(self._detector.feed(self._part(frames, 0 if at_once else seconds, stop)))
+            if not (self._ended or stop.is_set()):
+                self._save_checkpoint()
+            if not at_once:
+                seconds = min(2 * seconds, CHECKPOINT_SECONDS)
+        finished = self._ended and not self._footage.live
+        if finished or self._footage.live:
+            self._write(self._detector.finish() if finished else self._detector.end_tracks())
+            self._writer.end_tracks()
+        self._save_checkpoint()  # also at the end, since the report and the exports are still to come
+        if finished:
+            self._writer.finish()
+        elif self._writer.summary.frames:
+            self._writer.publish_tracks()
+        return finished
+
+    def save_model(self, path: Path) -> None:
+        """The checkpoint knows the file before it appears."""
+        with replacing(path) as draft:
+            try:
+                self._detector.save(draft)
+            except InputError as error:
+                raise InputError(str(error).replace(str(draft), str(path))) from error
+            self._made["models"].append(describe_model_file(draft)["sha256"])
             self._save_checkpoint()
-            seconds = min(2 * seconds, CHECKPOINT_SECONDS)
-        return False
 
     def save_album(self) -> None:
         album = self._photographer.album()
@@ -228,9 +287,10 @@ class _Job:
         for result in results:
             if result.index <= self._writer.last_index:  # a stream's rows outlast their checkpoint
                 continue
+            is_first_picture = result.size and not self._writer.summary.size
             self._writer.write(result)
             self._photographer.note(result)
-            if self._writer.summary.frames == 1:  # so that lines can be drawn while the run goes on
+            if is_first_picture:  # so that lines can be drawn while the run goes on
                 self.save_album()
             self._watch(result)
 
@@ -238,6 +298,7 @@ class _Job:
         if self._writer.summary.frames:
             state = {
                 "last": self._last,
+                "made": self._made,
                 "detector": self._detector.get_state() | {"model": None},
                 "pictures": self._photographer.get_state(),
                 "writer": self._writer.get_state(),

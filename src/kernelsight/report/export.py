@@ -104,7 +104,7 @@ def _boxes(run: Run, min_score: float | None) -> Detections:
 
 
 def _left_out(run: Run) -> np.ndarray:
-    table = pd.read_csv(run.folder / results.FRAMES_FILE) if run.record.get("left_out") else {}
+    table = {} if run.record.get("left_out") == 0 else pd.read_csv(run.folder / results.FRAMES_FILE)
     return table["frame"][table["problem"].notna()].to_numpy() if "problem" in table else np.empty(0, int)
 
 
