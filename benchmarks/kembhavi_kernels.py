@@ -17,7 +17,7 @@ from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.montage import Montages
 from kernelsight.traffic.photos import BACKGROUND, read_photos
 from kernelsight.traffic.proposer import MOST_BOXES
-from kernelsight.traffic.samples import GENERIC, GLOBAL_KERNELS, KERNEL_NAMES, describe, read_decisions
+from kernelsight.traffic.samples import GENERIC, GLOBAL_KERNELS, KERNEL_NAMES, cut_crops, read_decisions
 from kernelsight.traffic.scenes import Scene, to_working_size
 from kernelsight.traffic.training import TrainingSettings, collect_samples
 
@@ -44,7 +44,8 @@ def camera_samples(model, frames=250, step=20):
             nearest, iou = xyxy.best_overlap(boxes, true.xyxy * np.tile(scale, 2))
             named = np.where(iou >= 0.5, np.append(true.label, "")[nearest], BACKGROUND)
             clear = ((iou >= 0.5) | (iou < 0.3)) & np.isin(named, ["car", "van", "truck", "bus", BACKGROUND])
-            rows.append(describe(model.descriptors, model.proposer, scene, boxes[clear])[:, GENERIC])
+            appearance = model.descriptors.transform(cut_crops(scene, boxes[clear]))
+            rows.append(np.hstack([appearance, model.cues(scene, boxes[clear])])[:, GENERIC])
             labels.append(named[clear])
     return np.vstack(rows), np.concatenate(labels)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
@@ -59,3 +59,22 @@ def map_ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T]) ->
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+def in_background(items: Iterable[T], ahead: int) -> Iterator[T]:
+    """The same items, made in order by a thread of their own, `ahead` of the one that is in use."""
+    if numba.get_num_threads() == 1:
+        yield from items
+        return
+    end: Any = object()
+    pool, source = ThreadPoolExecutor(1), iter(items)
+    try:
+        coming = deque(pool.submit(next, source, end) for _ in range(ahead))
+        while True:
+            # Before waiting, so that the thread goes straight on to the next.
+            coming.append(pool.submit(next, source, end))
+            if (item := coming.popleft().result()) is end:
+                return
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -39,7 +39,9 @@ def test_the_finest_level_equals_plain_numpy():
     image, behind = picture(), picture(seed=1)
     own, old = grey(image).astype(float), grey(behind).astype(float)
     edges, old_edges = gradients(own), gradients(old)
-    colour = np.stack([cell_means(image[:, :, k]) for k in range(3)]).round()
+    colour = image.transpose(2, 0, 1).astype(int)
+    for _ in range(2):
+        colour = (colour.reshape(3, colour.shape[1] // 2, 2, -1, 2).sum((2, 4)) + 2) // 4
     cast = colour.mean((1, 2), keepdims=True)
     floor, light = 2 + 0.025 * cast.mean(), cell_means(own)
     unit = 1 / (uniform_filter(cell_means(abs(edges)), 5, mode="mirror") + floor)
@@ -100,7 +102,7 @@ def test_windows_equal_bilinear_sampling_inside_and_outside_the_picture():
 def test_the_scan_gives_the_highest_peaks_of_a_plain_correlation():
     pyramid = pyramid_of(picture(), picture(seed=1))
     template = np.random.default_rng(0).normal(size=(8, 8, CHANNELS)).astype(np.float32)
-    peaks = []
+    templates, peaks = np.array([template.ravel(), template.ravel()[::-1]]), []
     for level in range(len(pyramid.layout)):
         windows = sliding_window_view(padded_level(pyramid, level), template.shape)[:, :, 0]
         scores = np.tensordot(windows, template, 3)
@@ -108,8 +110,10 @@ def test_the_scan_gives_the_highest_peaks_of_a_plain_correlation():
         rivals = np.max([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]], axis=0)
         peaks += scores[scores > rivals].tolist()
     for count in 10, 10_000:
-        found = pyramid.windows(pyramid.scan(template.ravel(), count)) @ template.ravel()
-        assert_allclose(np.sort(found), np.sort(peaks)[-count:], atol=1e-3)
+        squares, responses = pyramid.scan(templates, count)
+        assert_allclose(responses, pyramid.windows(squares) @ templates.T, atol=1e-3)
+        assert_allclose(np.sort(responses[:, 0]), np.sort(peaks)[-count:], atol=1e-3)
+    assert len(pyramid.scan(templates, 10_000, least=5.0)[0]) == np.sum(np.array(peaks) > 5)
 
 
 def test_motion_changes_only_its_own_channels_and_only_where_it_is():
@@ -130,7 +134,7 @@ def test_motion_changes_only_its_own_channels_and_only_where_it_is():
 def test_flat_pictures_of_any_size_give_finite_windows(size, value):
     image = np.full((*size, 3), value, np.uint8)
     pyramid = pyramid_of(image, image)
-    windows = pyramid.windows(pyramid.scan(np.ones(WINDOW_VALUES, np.float32), 5))
+    windows = pyramid.windows(pyramid.scan(np.ones((1, WINDOW_VALUES)), 5)[0])
     assert np.isfinite(pyramid.cells).all() and np.isfinite(windows).all()
     assert pyramid.windows(np.empty((0, 4))).shape == (0, WINDOW_VALUES)
 

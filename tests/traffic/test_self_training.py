@@ -11,6 +11,7 @@ from kernelsight.simulation.junction import Junction
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.detector import TrafficDetector
 from kernelsight.traffic.journal import Journal
+from kernelsight.traffic.samples import cut_crops
 
 JUNCTION = Junction(seed=1, frames=240, size=(480, 360), light="day")
 
@@ -30,14 +31,19 @@ def run(model):
             image[10 : 10 + height, -10 - width : -10] = poster
             yield Frame.from_array(image, frame.index, frame.time)
 
-    samples = []
+    samples, chosen = [], []
 
-    def note(journal, frame, labels, boxes):
+    def cut(scene, boxes):
+        chosen.append(boxes)
+        return cut_crops(scene, boxes)
+
+    def note(journal, frame, labels, crops):
+        boxes = chosen.pop()
         is_vehicle = [label != "background" for label in labels]
         samples.append(Detections(boxes, frame=frame, class_id=is_vehicle, class_names=["background", "any"]))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernelsight.traffic.learner.cut_crops", lambda scene, boxes: boxes)
+        patch.setattr("kernelsight.traffic.learner.cut_crops", cut)
         patch.setattr(Journal, "note_patches", note)
         found = detector.detect(frames())
     taught, parked = Detections.concatenate(samples), truth.tracker_id < 2

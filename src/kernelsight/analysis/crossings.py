@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernelsight.analysis.paths import Paths, known_frames, project
+from kernelsight.analysis.paths import Paths, known_frames
 from kernelsight.errors import InputError
+from kernelsight.homography import project
 
 _VELOCITY_STEPS = 3
 _EDGE_STEPS = 2  # frames: a vehicle last seen this near the edge has left by it

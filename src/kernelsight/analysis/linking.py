@@ -3,15 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from kernelsight.analysis import hypotheses, packing
 from kernelsight.analysis.hypotheses import ASPECT, AXIS, CONFIDENCE, HYPOTHESIS, SIZE, WINDOW, X, Y
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections
+from kernelsight.homography import map_points, project_with_scale
 from kernelsight.state import State
 
 MIN_SCORE = 0.05
 _UNTIMED_STEP = 0.4  # seconds: frames without times are mostly aerial
 _ESTABLISHED_HITS = 3
+_IDENTITY = np.eye(3)
 
 
 class Links(NamedTuple):
@@ -61,11 +64,8 @@ class Linker:
         self._step, self._transform = self._step_to(time), transform
         self._time = None if time is None else float(time)
         boxes = ground_boxes(detections, transform)
-        usable = np.isfinite(boxes[:, :AXIS]).all(1) & (detections.confidence >= MIN_SCORE)
-        rows = np.flatnonzero(usable)
-        strip = 2 * boxes[rows, SIZE].mean() if len(rows) else 1.0
-        order = rows[np.lexsort((boxes[rows, X], np.floor(boxes[rows, Y] / strip)))]
-        starters = rows[detections.confidence[rows] >= self.start_score]
+        rows, keys, starters, strip = _arrange(boxes, self.start_score)
+        order = rows[np.lexsort(keys)]
 
         paths = self._paths.compress(packing.agreeing(self._paths, self._chosen))
         hypotheses.advance(paths, self._step)
@@ -78,22 +78,23 @@ class Linker:
         hypotheses.learn_flow(self._flow, paths, chosen)
         self._paths, self._chosen = paths.compress(kept), chosen[kept]
 
-        seen, rows = self._seen(0)
-        track, hits = np.full(len(boxes), UNKNOWN), np.zeros(len(boxes), np.int64)
-        travel, confidence, overlap = np.zeros((3, len(boxes)))
-        track[rows], hits[rows] = seen["track"], seen["hits"]
-        travel[rows], overlap[rows] = seen["travel"], seen["overlap"]
-        earlier = seen["confidence_sum"] - detections.confidence[rows]
-        confidence[rows] = earlier / np.maximum(seen["hits"] - 1, 1)
-        return Links(track, hits, travel, confidence, overlap)
+        whole, real = _links(self._paths, self._chosen, boxes)
+        return Links(*whole, *real)
 
-    def predicted(self, time: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """Ids and expected `xyxy` boxes of the live, established tracks, in the last frame's pixels."""
-        paths = self._paths.compress(self._chosen & (self._paths["hits"] >= _ESTABLISHED_HITS))
-        paths = paths.compress(hypotheses.advance(paths, self._step_to(time)))
+    def predicted(self, time: float | None, reach: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+        """Ids and expected `xyxy` boxes of the live, established tracks, in the last frame's pixels.
+
+        Those that will by then have moved more than `reach` of their size are left out.
+        """
+        paths, step = (
+            self._paths.compress(self._chosen & (self._paths["hits"] >= _ESTABLISHED_HITS)),
+            self._step_to(time),
+        )
+        near = np.hypot(paths["vx"], paths["vy"]) * step <= reach * paths["size"]
+        paths = paths.compress(hypotheses.advance(paths, step) & near)
         centre, size = np.column_stack([paths["x"], paths["y"]]), paths["size"]
         if self._transform is not None:
-            centre, scale = _project(np.linalg.inv(self._transform), centre)
+            centre, scale = project_with_scale(np.linalg.inv(self._transform), centre)
             size = size * scale
         half = size[:, None] * np.exp(paths["aspect"][:, None] * [1, -1]) / 2
         return paths["track"].copy(), np.hstack([centre - half, centre + half])
@@ -103,12 +104,8 @@ class Linker:
 
         Returns each box's track or -1, and its (n, 2) ground velocity in sizes a second or NaN.
         """
-        seen, rows = self._seen(age)
         slot = WINDOW - 1 - age
-        track, pace = np.full(self._counts[slot], UNKNOWN), np.full((self._counts[slot], 2), np.nan)
-        track[rows] = seen["track"]
-        pace[rows, 0], pace[rows, 1] = seen["pace_x"][:, slot], seen["pace_y"][:, slot]
-        return track, pace
+        return _revised(self._paths, self._chosen, slot, self._counts[slot])
 
     def open_tracks(self) -> list[int]:
         """Every track that may yet be given a box."""
@@ -144,29 +141,73 @@ class Linker:
             return self._step
         return float(time - self._time)
 
-    def _seen(self, age: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._paths["box"][:, WINDOW - 1 - age]
-        seen = self._chosen & (rows >= 0)
-        return self._paths.compress(seen), rows[seen]
-
 
 def ground_boxes(detections: Detections, transform: np.ndarray | None) -> np.ndarray:
     """Boxes in frame 0's pixels, in the columns of `hypotheses`. An empty box is not finite."""
-    boxes = np.empty((len(detections), 6))
-    with np.errstate(all="ignore"):
-        centre, sides, axis = detections.centre, detections.size, np.radians(detections.angle)
-        size = np.sqrt(sides[:, 0] * sides[:, 1])
-        boxes[:, ASPECT] = np.log(sides[:, 0] / size)
-        if transform is not None:
-            ahead, _ = _project(transform, centre + np.column_stack([np.cos(axis), np.sin(axis)]))
-            centre, scale = _project(transform, centre)
-            size, axis = size * scale, np.arctan2(*(ahead - centre).T[::-1])
-    boxes[:, :SIZE], boxes[:, SIZE], boxes[:, AXIS] = centre, size, axis
-    boxes[:, CONFIDENCE] = detections.confidence
+    homography = np.array(_IDENTITY if transform is None else transform, float, order="C")[None]
+    return _ground_boxes(
+        np.ascontiguousarray(detections.xyxy), detections.angle, detections.confidence, homography
+    )
+
+
+@njit(cache=True, error_model="numpy")
+def _ground_boxes(
+    xyxy: np.ndarray, angles: np.ndarray, confidence: np.ndarray, homography: np.ndarray
+) -> np.ndarray:
+    count = len(xyxy)
+    boxes, points = np.empty((count, 6)), np.empty((2 * count, 2))  # centres, then points ahead of them
+    for n in range(count):
+        x, y, axis = (xyxy[n, 0] + xyxy[n, 2]) / 2, (xyxy[n, 1] + xyxy[n, 3]) / 2, np.radians(angles[n])
+        points[n, 0], points[n, 1] = x, y
+        points[count + n, 0], points[count + n, 1] = x + np.cos(axis), y + np.sin(axis)
+    points, scales = map_points(homography, points)
+    for n in range(count):
+        width = xyxy[n, 2] - xyxy[n, 0]
+        size = np.sqrt(width * (xyxy[n, 3] - xyxy[n, 1]))
+        boxes[n, X], boxes[n, Y], boxes[n, SIZE] = points[n, 0], points[n, 1], size * scales[n]
+        boxes[n, AXIS] = np.arctan2(points[count + n, 1] - points[n, 1], points[count + n, 0] - points[n, 0])
+        boxes[n, ASPECT], boxes[n, CONFIDENCE] = np.log(width / size), confidence[n]
     return boxes
 
 
-def _project(homography: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mapped points, and how much lengths grow around each."""
-    mapped = points @ homography[:, :2].T + homography[:, 2]
-    return mapped[:, :2] / mapped[:, 2:], np.sqrt(np.abs(np.linalg.det(homography) / mapped[:, 2] ** 3))
+@njit(cache=True)
+def _arrange(boxes: np.ndarray, start_score: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The usable rows, keys to sort them by strip and x, those that start tracks, and the strips' height."""
+    rows, starters = np.empty(len(boxes), np.int64), np.empty(len(boxes), np.int64)
+    usable, starting, summed = 0, 0, 0.0
+    for n in range(len(boxes)):
+        finite = np.isfinite(boxes[n, X] + boxes[n, Y] + boxes[n, SIZE] + boxes[n, ASPECT])
+        if finite and boxes[n, CONFIDENCE] >= MIN_SCORE:
+            rows[usable], starters[starting] = n, n
+            usable, summed = usable + 1, summed + boxes[n, SIZE]
+            starting += boxes[n, CONFIDENCE] >= start_score
+    strip, keys = 2 * summed / usable if usable else 1.0, np.empty((2, usable))
+    for k in range(usable):
+        keys[0, k], keys[1, k] = boxes[rows[k], X], np.floor(boxes[rows[k], Y] / strip)
+    return rows[:usable], keys, starters[:starting], strip
+
+
+@njit(cache=True)
+def _links(paths: np.ndarray, chosen: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The whole-number fields of `Links`, and the others."""
+    whole, real = np.zeros((2, len(boxes)), np.int64), np.zeros((3, len(boxes)))
+    whole[0] = UNKNOWN
+    for at in range(len(paths)):
+        path = paths[at]
+        row = path.box[WINDOW - 1]
+        if chosen[at] and row >= 0:
+            whole[0, row], whole[1, row] = path.track, path.hits
+            earlier = (path.confidence_sum - boxes[row, CONFIDENCE]) / max(path.hits - 1, 1)
+            real[0, row], real[1, row], real[2, row] = path.travel, earlier, path.overlap
+    return whole, real
+
+
+@njit(cache=True)
+def _revised(paths: np.ndarray, chosen: np.ndarray, slot: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    track, pace = np.full(count, UNKNOWN), np.full((count, 2), np.nan)
+    for at in range(len(paths)):
+        path = paths[at]
+        row = path.box[slot]
+        if chosen[at] and row >= 0:
+            track[row], pace[row, 0], pace[row, 1] = path.track, path.pace_x[slot], path.pace_y[slot]
+    return track, pace

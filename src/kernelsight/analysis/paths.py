@@ -5,13 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelsight.detections import Detections
-
-
-def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Map (n, 2) points by one homography, or by one for each."""
-    mapped = np.einsum("...ij,...j->...i", homography[..., :2], points) + homography[..., 2]
-    with np.errstate(all="ignore"):
-        return mapped[:, :2] / mapped[:, 2:]
+from kernelsight.homography import project
 
 
 def known_frames(transforms: np.ndarray) -> np.ndarray:

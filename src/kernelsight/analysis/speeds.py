@@ -8,8 +8,9 @@ from itertools import combinations
 import cv2
 import numpy as np
 
-from kernelsight.analysis.paths import Paths, project, to_first_frame
+from kernelsight.analysis.paths import Paths, to_first_frame
 from kernelsight.errors import InputError
+from kernelsight.homography import project
 
 _KMH = 3.6  # in a metre a second
 _CHORD = 1.0  # seconds: over shorter steps, a box's jitter would add to the distance

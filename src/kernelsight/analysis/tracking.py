@@ -1,14 +1,18 @@
 """Settled track ids, classes and headings, a few frames behind the detector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from kernelsight.analysis.hypotheses import AXIS, SIZE, WINDOW
 from kernelsight.analysis.linking import Linker, ground_boxes
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
 from kernelsight.state import State
+
+_TracksAt = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 _MOVING_PACE = 0.3  # box sizes a second
 _HANDOVER_REACH = 0.4  # box sizes: two vehicles cannot be this close
@@ -40,7 +44,7 @@ class Tracker:
             released = self.finish()
             self._registered = not self._registered
         self._first_guesses.append(self._linker.link(result.detections, result.time, result.transform).track)
-        if len(result.detections):
+        if len(result.detections) and list(result.detections.class_names) != self._class_names:
             # Frames may differ in their classes, as when a teacher brings new ones.
             boxes = Detections.concatenate([Detections(class_names=self._class_names), result.detections])
             result, self._class_names = replace(result, detections=boxes), list(boxes.class_names)
@@ -87,13 +91,14 @@ class Tracker:
         return tracker
 
     def _release(self) -> FrameResult:
-        tracks, pace = self._tracks(len(self._waiting) - 1)
+        tracks_at = cache(self._tracks)
+        tracks, pace = tracks_at(len(self._waiting) - 1)
         boxes = self._waiting[0].detections
         boxes = boxes.replace(class_names=self._class_names or boxes.class_names)
         boxes.tracker_id[:] = UNKNOWN
         rows = np.flatnonzero((tracks != UNKNOWN) | (boxes.confidence >= WORKING_POINT))
         places = ground_boxes(boxes, self._waiting[0].transform)[:, : SIZE + 1]
-        self._hand_over(tracks, places)
+        self._hand_over(tracks, places, tracks_at)
         self._previous = np.column_stack([tracks, places])[tracks != UNKNOWN].tolist()
         votes = None
         for row, track in zip(rows.tolist(), tracks[rows].tolist(), strict=True):
@@ -102,7 +107,7 @@ class Tracker:
                 boxes.tracker_id[row] = self._last_id
                 continue
             if track not in self._settled:
-                votes = votes or self._vote()
+                votes = votes or self._vote(tracks_at)
                 self._last_id += 1
                 self._settled[track] = self._last_id, votes[track]
             boxes.tracker_id[row], boxes.class_id[row] = self._settled[track]
@@ -118,12 +123,13 @@ class Tracker:
         """The linker drops a whole path when a rival takes one of its boxes. The rest stay together."""
         tracks, pace = self._linker.revised(age)
         guesses, boxes = self._first_guesses[-1 - age], self._waiting[-1 - age].detections
-        for row in np.flatnonzero((tracks == UNKNOWN) & (boxes.confidence >= WORKING_POINT)):
-            if guesses[row] not in tracks:
-                tracks[row] = guesses[row]
+        rows = ((tracks == UNKNOWN) & (boxes.confidence >= WORKING_POINT)).nonzero()[0]
+        if len(rows):
+            rows = rows[~np.isin(guesses[rows], tracks)]
+            tracks[rows] = guesses[rows]
         return tracks, pace
 
-    def _hand_over(self, tracks: np.ndarray, places: np.ndarray) -> None:
+    def _hand_over(self, tracks: np.ndarray, places: np.ndarray, tracks_at: _TracksAt) -> None:
         """Let a track that starts where another just ended keep its id.
 
         A lorry's box grows as it enters the frame and then suddenly shrinks, which no filter foresees.
@@ -135,17 +141,24 @@ class Tracker:
         ]
         if not new or not self._previous:
             return
-        previous = np.array(self._previous)
-        going_on = np.concatenate([self._tracks(age)[0] for age in range(len(self._waiting))])
-        for track, x, y, size in previous[~np.isin(previous[:, 0], going_on)].tolist():
-            distance = np.hypot(places[new, 0] - x, places[new, 1] - y) / size
-            distance[np.abs(np.log(places[new, SIZE] / size)) > np.log(_HANDOVER_GROWTH)] = np.inf
-            if distance.min(initial=np.inf) < _HANDOVER_REACH and int(track) in self._settled:
-                self._settled[int(tracks[new.pop(distance.argmin())])] = self._settled.pop(int(track))
+        going_on = {track for age in range(len(self._waiting)) for track in tracks_at(age)[0].tolist()}
+        ended = np.array([each for each in self._previous if each[0] not in going_on])
+        if not len(ended):
+            return
+        nearby = KDTree(places[new, :SIZE]).query_ball_point(ended[:, 1:3], _HANDOVER_REACH * ended[:, 3])
+        for (track, x, y, size), near in zip(ended.tolist(), nearby, strict=True):
+            heirs = [
+                (np.hypot(places[row, 0] - x, places[row, 1] - y), row)
+                for row in (new[position] for position in near)
+                if int(tracks[row]) not in self._settled
+                and abs(np.log(places[row, SIZE] / size)) <= np.log(_HANDOVER_GROWTH)
+            ]
+            if heirs and int(track) in self._settled:
+                self._settled[int(tracks[min(heirs)[1]])] = self._settled.pop(int(track))
 
-    def _vote(self) -> dict[int, int]:
+    def _vote(self, tracks_at: _TracksAt) -> dict[int, int]:
         """Each track's class, by the summed scores of its waiting boxes."""
-        tracks = np.concatenate([self._tracks(age)[0] for age in range(len(self._waiting))])
+        tracks = np.concatenate([tracks_at(age)[0] for age in range(len(self._waiting))])
         parts = [result.detections for result in reversed(self._waiting)]
         class_id = np.concatenate([part.class_id for part in parts])
         tracks, position = np.unique(tracks, return_inverse=True)

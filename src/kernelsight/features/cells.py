@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from kernelsight.features.resample import resample
 from kernelsight.lanes import LANES, load, load_every_fourth, multiply_add, root, spread, store, with_sign
 
 CELL_PX = 4
@@ -17,6 +18,8 @@ PAD = 3
 
 _SUMS = 13
 _STRENGTH, _LIGHT, _HIGHLIGHT, _CHANGED, _SIGNED, _NEW, _GONE = range(6, _SUMS)
+# Each one's channel, sum and gain.
+_EDGE_CHANNELS = (*((k, k, 10) for k in range(6)), (6, _STRENGTH, 1), (14, _NEW, 2), (15, _GONE, 1))
 _COS_30 = 0.8660254
 _RUN_PX = LANES * CELL_PX
 _BLUR_REACH = 4
@@ -36,12 +39,15 @@ def fill_levels(
     cast = (np.float32(red * share), np.float32(green * share), np.float32(blue * share))
     # Darker footage has weaker edges, so the floor under the contrast follows the light.
     floor = np.float32(2.0 + 0.025 * (red + green + blue) / len(flat))
-    tints = colours.reshape(len(colours), -1)
+    tints, one = colours.reshape(len(colours), -1), np.int64(1)  # a literal would be compiled apart
     for level in range(len(layout)):
         start, rows, columns = layout[level, 0], layout[level, 1] - 2 * PAD, layout[level, 2] - 2 * PAD
-        grey, tints = _resized(grey, CELL_PX * rows, CELL_PX * columns, 1), _resized(tints, rows, columns, 3)
+        grey, tints = (
+            _resized(grey, CELL_PX * rows, CELL_PX * columns, one),
+            _resized(tints, rows, columns, 3 * one),
+        )
         if background.size:
-            background = _resized(background, CELL_PX * rows, CELL_PX * columns, 1)
+            background = _resized(background, CELL_PX * rows, CELL_PX * columns, one)
         sums = _sum_cells(grey, background)
         contrast, light = _blurred(sums[_STRENGTH], columns, 2), _blurred(sums[_LIGHT], columns, _BLUR_REACH)
         _normalise(sums, contrast, light, tints, cast, floor, cells[start:])
@@ -53,23 +59,8 @@ def _resized(image: np.ndarray, height: int, width: int, depth: int) -> np.ndarr
     old_height, length = image.shape
     if old_height == height and length == width * depth:
         return image
-    lefts, shares = np.empty(width * depth, np.uint32), np.empty(width * depth, np.float32)
-    for x in range(width * depth):
-        place = min(max((x // depth + 0.5) * length / depth / width - 0.5, 0.0), length // depth - 1.0)
-        lefts[x], shares[x] = int(place) * depth + x % depth, place - int(place)
-    blend, out = np.zeros(length + depth, np.float32), np.empty((height, width * depth), np.uint8)
-    line = np.empty(width * depth, np.float32)
-    for y in range(height):
-        place = min(max((y + 0.5) * old_height / height - 0.5, 0.0), old_height - 1.0)
-        upper, lower = image[int(place)], image[min(int(place) + 1, old_height - 1)]
-        share, row = np.float32(place - int(place)), out[y]
-        for x in range(length):
-            blend[x] = np.float32(upper[x]) * (np.float32(1) - share) + np.float32(lower[x]) * share
-        for x in range(len(line)):
-            near, far = blend[lefts[x]], blend[lefts[x] + np.uint64(depth)]
-            line[x] = near + shares[x] * (far - near)
-        for x in range(len(line)):
-            row[x] = np.int32(line[x] + np.float32(0.5))
+    out = np.empty((height, width * depth), np.uint8)
+    resample(image, depth, 0.0, 0.0, length / depth, float(old_height), out)
     return out
 
 
@@ -180,8 +171,7 @@ def _normalise(
         for x in range(0, columns, LANES):
             at = y * stride + x
             unit = 1 / (load(contrast, at) + floor)
-            for channel, source, gain in ((0, 0, 10), (1, 1, 10), (2, 2, 10), (3, 3, 10), (4, 4, 10),
-                                          (5, 5, 10), (6, _STRENGTH, 1), (14, _NEW, 2), (15, _GONE, 1)):  # fmt: skip
+            for channel, source, gain in _EDGE_CHANNELS:
                 value = load(sums, source * plane + at) * unit * gain
                 store(block, channel * LANES, 2 * value / (1 + value))
             step = (load(sums, _LIGHT * plane + at) - load(light, at)) * unit

@@ -37,7 +37,10 @@ class Pyramid:
         layout, steps = _levels(grey.shape)
         start, rows, columns = layout[-1].tolist()
         cells = aligned_zeros((start + rows * columns + _SCANNED_TOGETHER, CHANNELS))
-        colours = cv2.resize(image, (layout[0, :0:-1] - 2 * PAD).tolist(), interpolation=cv2.INTER_AREA)
+        colours = image
+        for cell_px in 2, 1:  # OpenCV halves several times faster than it quarters
+            size = (cell_px * (layout[0, :0:-1] - 2 * PAD)).tolist()
+            colours = cv2.resize(colours, size, interpolation=cv2.INTER_AREA)
         behind = _NO_BACKGROUND if background is None else np.ascontiguousarray(background)
         fill_levels(np.ascontiguousarray(grey), behind, colours, layout, cells)
         return cls(cells, layout, steps)
@@ -54,14 +57,19 @@ class Pyramid:
         finest = self.cells[: rows * columns].reshape(rows, columns, CHANNELS)[PAD:-PAD, PAD:-PAD]
         return np.maximum(finest[:, :, 12] / 1.5, finest[:, :, 14] / 2)
 
-    def scan(self, template: np.ndarray, count: int) -> np.ndarray:
-        """Slide a linear template over every cell of every level: the square boxes of the highest peaks."""
-        peaks = _scan(self.cells, self.layout, np.ascontiguousarray(template, np.float32))
+    def scan(
+        self, templates: np.ndarray, count: int, least: float = -np.inf
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Slide the first of some linear templates over every cell of every level.
+
+        Returns the square boxes of its highest peaks over `least`, and each template's response there.
+        """
+        aligned = aligned_zeros(templates.shape)
+        aligned[:] = templates
+        peaks = _scan(self.cells, self.layout, aligned, least)
         if len(peaks) > count:
             peaks = peaks[np.sort(np.argpartition(-peaks[:, 0], count)[:count])]
-        steps = self.steps[peaks[:, 1].astype(int)]
-        corner = (peaks[:, 2:] + 1 - PAD) * steps
-        return np.hstack([corner, corner + (GRID - 2) * steps])
+        return _at_peaks(self.cells, self.layout, self.steps, aligned, peaks)
 
 
 def mirrored(windows: np.ndarray) -> np.ndarray:
@@ -117,7 +125,7 @@ def _sample(
 
 
 @njit(cache=True, nogil=True)
-def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray) -> np.ndarray:
+def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray, least: float) -> np.ndarray:
     """Rows of score, level, column and row, for the windows that beat their four neighbours."""
     peaks, count = np.empty((len(cells) // 2 + len(layout), 4)), 0
     for level in range(len(layout)):
@@ -149,7 +157,28 @@ def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray) -> np.nda
                     max(scores[y, x + 1], scores[y + 1, x]),
                     max(scores[y + 2, x + 1], scores[y + 1, x + 2]),
                 )
-                if top > before and top >= after:
+                if top > max(before, least) and top >= after:
                     peaks[count, 0], peaks[count, 1], peaks[count, 2], peaks[count, 3] = top, level, x, y
                     count += 1
     return peaks[:count]
+
+
+@njit(cache=True, nogil=True)
+def _at_peaks(
+    cells: np.ndarray, layout: np.ndarray, steps: np.ndarray, templates: np.ndarray, peaks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    squares, responses = np.empty((len(peaks), 4)), np.empty((len(peaks), len(templates)), np.float32)
+    for n in range(len(peaks)):
+        level, x, y = int(peaks[n, 1]), int(peaks[n, 2]), int(peaks[n, 3])
+        for side, cell in enumerate((x + 1, y + 1, x + GRID - 1, y + GRID - 1)):
+            squares[n, side] = (cell - PAD) * steps[level, side % 2]
+        for k in range(len(templates)):
+            summed = spread(0)
+            for i in range(GRID):
+                row, first = spread(0), layout[level, 0] + (y + i) * layout[level, 2] + x
+                for j in range(GRID):
+                    weights = load(templates, k * WINDOW_VALUES + (i * GRID + j) * CHANNELS)
+                    row = multiply_add(load(cells, (first + j) * CHANNELS), weights, row)
+                summed += row
+            responses[n, k] = total(summed)
+    return squares, responses

@@ -18,17 +18,23 @@ CELL = 4
 CELLS = SIZE // CELL - 1
 POINTS = CELLS - 3
 # Few enough that a batch's arrays stay in cache.
-_BATCH = 16
+FEW = 16
 
 
 class Batch:
-    """A few RGB crops of SIZE by SIZE pixels, with what several descriptors need of them."""
+    """A few RGB or grey crops of SIZE by SIZE pixels, with what several descriptors need of them."""
 
-    def __init__(self, rgb: np.ndarray) -> None:
-        self.rgb = rgb
+    def __init__(self, crops: np.ndarray) -> None:
+        self._crops = crops
+
+    @property
+    def rgb(self) -> np.ndarray:
+        return self._crops if self._crops.ndim == 4 else np.repeat(self._crops[..., None], 3, axis=3)
 
     @cached_property
     def gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._crops.ndim == 3:
+            return gradients(self._crops)
         grey = cv2.cvtColor(self.rgb.reshape(-1, SIZE, 3), cv2.COLOR_RGB2GRAY)
         return gradients(grey.reshape(-1, SIZE, SIZE))
 
@@ -71,16 +77,14 @@ def check_crops(X: ArrayLike) -> np.ndarray:
     return crops
 
 
-def batches(crops: np.ndarray) -> Iterator[tuple[slice, Batch]]:
-    """Checked crops a few at a time, resized and in colour, with the rows that they came from."""
-    for first in range(0, len(crops), _BATCH):
-        rows = slice(first, first + _BATCH)
+def batches(crops: np.ndarray, size: int = FEW) -> Iterator[tuple[slice, Batch]]:
+    """Checked crops a few at a time, resized, with the rows that they came from."""
+    for first in range(0, len(crops), size):
+        rows = slice(first, first + size)
         some = crops[rows]
         if some.shape[1:3] != (SIZE, SIZE):
             method = cv2.INTER_AREA if max(some.shape[1:3]) > SIZE else cv2.INTER_LINEAR
             some = np.stack([cv2.resize(crop, (SIZE, SIZE), interpolation=method) for crop in some])
-        if some.ndim == 3:
-            some = np.repeat(some[..., None], 3, axis=3)
         yield rows, Batch(np.ascontiguousarray(some))
 
 

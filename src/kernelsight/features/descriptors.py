@@ -3,10 +3,18 @@
 from typing import Self
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from kernelsight.features.crops import POINTS, PyramidDescriptor, batches, check_crops, consecutive_slices
+from kernelsight.features.crops import (
+    FEW,
+    POINTS,
+    PyramidDescriptor,
+    batches,
+    check_crops,
+    consecutive_slices,
+)
 from kernelsight.features.geometric_blur import GeometricBlur
 from kernelsight.features.phog import PHOG, finest_cells
 from kernelsight.features.phow import PHOW
@@ -42,6 +50,7 @@ class Descriptors(PyramidDescriptor):
 
     slices = consecutive_slices(_WIDTHS)
     names = [f"{name} L{level}" for name, levels in _PARTS.items() for level in range(len(levels))]  # noqa: RUF012
+    has_words = np.arange(len(slices)) >= _KERNELS[2].start
     totals = np.concatenate([_PHOG_TOTALS, np.full(9, float(POINTS**2))])
 
     def __init__(self, random_state: int | None = None) -> None:
@@ -67,21 +76,25 @@ class Descriptors(PyramidDescriptor):
             raise ValueError(
                 f"needed must be a mask of {len(self.slices)} histograms, got shape {mask.shape}."
             )
+        out = np.zeros((len(crops), self.slices[-1].stop), np.uint8)
+        self.fill(out, crops, mask)
+        return out
+
+    def fill(self, out: np.ndarray, crops: np.ndarray, mask: np.ndarray) -> None:
+        """`transform` without its checks, into the first columns of `out`, which are zeros."""
         wanted = [
             columns if mask[kernels].any() else None
             for kernels, columns in zip(_KERNELS, _COLUMNS, strict=True)
         ]
         phogs = [(phog, columns) for phog, columns in zip(_PHOGS, wanted[:2], strict=True) if columns]
-        out = np.zeros((len(crops), self.slices[-1].stop), np.uint8)
-        for rows, batch in batches(crops):
+        for rows, batch in batches(crops, FEW if any(wanted[2:]) else 4 * FEW):
             if phogs:
                 cells = finest_cells(batch)
                 for phog, columns in phogs:
-                    out[rows, columns] = np.minimum(phog.pyramid(cells) * _PHOG_SCALES[columns] + 0.5, 255)
+                    _to_bytes(phog.pyramid(cells), _PHOG_SCALES[columns], out[rows], columns.start)
             for pyramid, word_columns in zip(self.word_pyramids_, wanted[2:], strict=True):
                 if word_columns:
                     pyramid.count(batch, out[rows], word_columns.start)
-        return out
 
     def get_state(self) -> State:
         check_is_fitted(self)
@@ -99,3 +112,11 @@ class Descriptors(PyramidDescriptor):
             raise ValueError("The saved vocabularies have the wrong number of words.")
         descriptors.word_pyramids_ = pyramids
         return descriptors
+
+
+@njit(cache=True)
+def _to_bytes(values: np.ndarray, scales: np.ndarray, out: np.ndarray, start: int) -> None:
+    for i in range(len(values)):
+        row = out[i, start:]
+        for k in range(len(scales)):
+            row[k] = np.int32(min(values[i, k] * scales[k] + np.float32(0.5), np.float32(255)))

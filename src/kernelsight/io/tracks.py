@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from kernelsight.analysis.paths import project
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
+from kernelsight.homography import project
 from kernelsight.state import State
 
 TRACK_COLUMNS = (

@@ -32,7 +32,7 @@ def expand(
     size = max(128, _BLOCK_VALUES // max(n, 1))
     for start in range(0, len(X), size):
         rows = slice(start, start + size)
-        for k in used:
+        for k in (k for k in used if not kernels.vanishes(k, X[rows])):
             result[rows] += kernels.block(k, X[rows], points, n) @ coefficients.T * weights[:, k]
     return result
 

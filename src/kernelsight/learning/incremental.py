@@ -26,6 +26,7 @@ from kernelsight.learning.kernels import DTYPES, Kernel
 from kernelsight.learning.kkt_update import Machine, Problem, solve_in_batch, update
 from kernelsight.learning.one_vs_rest import decide, dual_bounds, problem_signs, stack_decisions
 from kernelsight.learning.sample_store import Roster, SampleStore
+from kernelsight.learning.sum_model import is_clean, validate_queries
 from kernelsight.state import State
 
 # The first fit is polished this far, so that it depends on neither the order nor the repeats of samples.
@@ -115,7 +116,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
                     warn_of_blind_widths(self.kernels)
                 return self
             self._check_parameters()
-            if self._is_clean(X) and self._are_known(y, X):
+            if is_clean(self, X) and self._are_known(y, X):
                 table, labels = np.asarray(X), np.asarray(y)
             else:
                 table, labels = validate_data(self, X, y, dtype=DTYPES, reset=False)
@@ -141,7 +142,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Shape (n_samples, n_classes), or (n_samples,) and positive for `classes_[1]` if there are two."""
         self._check_fitted()
-        table = np.asarray(X) if self._is_clean(X) else validate_data(self, X, dtype=DTYPES, reset=False)
+        table = validate_queries(self, X)
         scores = self._store.decide(
             table,
             self.kernel_weights_,
@@ -310,16 +311,6 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
     def _check_fitted(self) -> None:
         if not hasattr(self, "_store"):
             check_is_fitted(self)
-
-    def _is_clean(self, X: ArrayLike) -> bool:
-        """Whether `validate_data`, which takes longer than most updates, would return `X` as it is."""
-        return (
-            type(X) is np.ndarray
-            and X.shape[1:] == (self.n_features_in_,)
-            and len(X) > 0
-            and not hasattr(self, "feature_names_in_")
-            and (X.dtype == np.uint8 or (X.dtype == np.float64 and bool(np.isfinite(X).all())))
-        )
 
     def _are_known(self, y: Any, X: Any) -> bool:
         labels = np.asarray(y)

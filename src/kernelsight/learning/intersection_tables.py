@@ -10,6 +10,8 @@ from numba import njit
 
 # Queries taken together, so that one column's table is read from memory once for them all.
 _QUERY_TILE = 4096
+# Columns that are skipped together if all are empty.
+_COLUMN_RUN = 256
 
 
 class ByteTables:
@@ -84,10 +86,14 @@ def _sum_bytes(X: np.ndarray, tops: np.ndarray, starts: np.ndarray, table: np.nd
     for i in range(len(X)):
         # Listed without a branch, and read afterwards, so that the cache misses overlap.
         query, count = X[i], np.uint64(0)
-        for c in range(len(tops)):
-            value = min(query[c], tops[c])
-            entries[count] = starts[c] + value - 1
-            count += np.uint64(value > 0)
+        for first in range(0, len(tops), _COLUMN_RUN):
+            values, limits, highest = query[first:], tops[first : first + _COLUMN_RUN], np.uint8(0)
+            for c in range(len(limits)):
+                highest = max(highest, min(values[c], limits[c]))
+            for c in range(len(limits) if highest else 0):
+                value = min(values[c], limits[c])
+                entries[count] = starts[np.uint64(first + c)] + value - 1
+                count += np.uint64(value > 0)
         for p in range(table.shape[1]):
             total = 0.0
             for e in range(count):

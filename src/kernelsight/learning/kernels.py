@@ -168,6 +168,11 @@ class KernelSet:
                     "which needs histograms. Do not centre those columns, or use an 'rbf' kernel."
                 )
 
+    def vanishes(self, k: int, queries: np.ndarray) -> bool:
+        """Whether kernel `k` is sure to be zero on these queries, as it is on empty histograms."""
+        kernel = self.kernels[k]
+        return kernel.kind == "intersection" and not queries[:, kernel.columns].max(initial=0)
+
     def block(self, k: int, queries: np.ndarray, points: np.ndarray, n: int | None = None) -> np.ndarray:
         """Kernel `k` between queries and transposed points, of shape (n_queries, n)."""
         n = points.shape[1] if n is None else n

@@ -26,6 +26,21 @@ def is_precomputed(kernels: object) -> bool:
     return isinstance(kernels, str) and kernels == "precomputed"
 
 
+def is_clean(estimator: Any, X: ArrayLike) -> bool:
+    """Whether `validate_data`, which takes longer than most updates, would return `X` as it is."""
+    return (
+        type(X) is np.ndarray
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and len(X) > 0
+        and not hasattr(estimator, "feature_names_in_")
+        and (X.dtype == np.uint8 or (X.dtype == np.float64 and bool(np.isfinite(X).all())))
+    )
+
+
+def validate_queries(estimator: Any, X: ArrayLike) -> np.ndarray:
+    return np.asarray(X) if is_clean(estimator, X) else validate_data(estimator, X, dtype=DTYPES, reset=False)
+
+
 def validate_training(estimator: Any, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if not is_precomputed(estimator.kernels):
         if getattr(X, "ndim", 2) == 3:
@@ -58,7 +73,7 @@ class SumModel:
     def decision(self, estimator: Any, X: ArrayLike) -> np.ndarray:
         """Shape (n_samples,) for one problem, else (n_samples, n_problems)."""
         if isinstance(self.machine, Expansion):
-            values = self.machine.decision(validate_data(estimator, X, dtype=DTYPES, reset=False))
+            values = self.machine.decision(validate_queries(estimator, X))
         else:
             values = self.machine.decision(as_stack(X))
         return values[:, 0] if values.shape[1] == 1 else values

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from kernelsight.analysis.paths import Paths, centres, project
+from kernelsight.analysis.paths import Paths, centres
 from kernelsight.detections import Detections
+from kernelsight.homography import project
 from kernelsight.report.album import Picture
 
 _LONGEST_PX, _DENSITY_PX = 1920, 800

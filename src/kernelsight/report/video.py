@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelsight.analysis.paths import project
 from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Frame
+from kernelsight.homography import project
 from kernelsight.io.atomic import replacing
 
 _MAX_SIDE = 3840  # browsers refuse much larger video

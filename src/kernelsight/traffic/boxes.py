@@ -1,9 +1,10 @@
-"""Arithmetic on `xyxy` boxes."""
+"""Arithmetic on `xyxy` boxes.
+
+What runs on every frame is compiled, and keeps the interpreter lock where a handover would take longer.
+"""
 
 import numpy as np
 from numba import njit
-
-from kernelsight.detections import box_iou
 
 _SHIFT_GAIN, _GROWTH_GAIN = 4.0, 3.0
 _NESTING_COST = 2.0
@@ -17,9 +18,13 @@ def sides(boxes: np.ndarray) -> np.ndarray:
     return boxes[:, 2:] - boxes[:, :2]
 
 
+@njit(cache=True)
 def extent(boxes: np.ndarray) -> np.ndarray:
     """The side of a square of the same area."""
-    return np.sqrt(sides(boxes).prod(1))
+    extents = np.empty(len(boxes))
+    for n in range(len(boxes)):
+        extents[n] = np.sqrt((boxes[n, 2] - boxes[n, 0]) * (boxes[n, 3] - boxes[n, 1]))
+    return extents
 
 
 def around(middles: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -33,9 +38,18 @@ def corrections(boxes: np.ndarray, goals: np.ndarray) -> np.ndarray:
 
 
 def corrected(boxes: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    steps = np.clip(steps, -3, 3)
-    middles = centres(boxes) + steps[:, :2] / _SHIFT_GAIN * sides(boxes)
-    return around(middles, sides(boxes) * np.exp(steps[:, 2:] / _GROWTH_GAIN))
+    return _corrected(np.array(boxes, float, order="C"), np.ascontiguousarray(steps, np.float32))
+
+
+@njit(cache=True)
+def _corrected(boxes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    for n in range(len(boxes)):
+        for low in range(2):
+            side = boxes[n, low + 2] - boxes[n, low]
+            middle = boxes[n, low] + side * (0.5 + min(max(steps[n, low], -3), 3) / _SHIFT_GAIN)
+            side *= np.exp(min(max(steps[n, low + 2], -3), 3) / _GROWTH_GAIN)
+            boxes[n, low], boxes[n, low + 2] = middle - side / 2, middle + side / 2
+    return boxes
 
 
 def jittered(boxes: np.ndarray, spread: float | np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -47,25 +61,58 @@ def jittered(boxes: np.ndarray, spread: float | np.ndarray, random: np.random.Ge
 
 def clipped(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Cut to an image, but at least two pixels a side."""
-    size = np.array(shape[1::-1])
-    low = np.clip(boxes[:, :2], 0, size - 2)
-    return np.hstack([low, np.clip(boxes[:, 2:], low + 2, size)])
+    return _clipped(np.array(boxes, float, order="C"), shape[1], shape[0])
+
+
+@njit(cache=True)
+def _clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+    for n in range(len(boxes)):
+        for low, size in enumerate((width, height)):
+            boxes[n, low] = min(max(boxes[n, low], 0), size - 2)
+            boxes[n, low + 2] = min(max(boxes[n, low + 2], boxes[n, low] + 2), size)
+    return boxes
 
 
 def best_overlap(boxes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each box, the one of `others` with the highest IoU, and that IoU."""
-    if not len(others):
-        return np.zeros(len(boxes), int), np.zeros(len(boxes))
-    overlaps = box_iou(boxes[:, None], others[None])
-    return overlaps.argmax(1), overlaps.max(1)
+    return _best_overlap(np.ascontiguousarray(boxes, float), np.ascontiguousarray(others, float))
+
+
+@njit(cache=True)
+def _best_overlap(boxes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    nearest, best = np.zeros(len(boxes), np.int64), np.zeros(len(boxes))
+    for i in range(len(boxes)):
+        for j in range(len(others)):
+            iou = _iou(boxes, i, others, j)
+            if iou > best[i]:
+                nearest[i], best[i] = j, iou
+    return nearest, best
+
+
+@njit(cache=True, forceinline=True)
+def _shared(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
+    width = min(first[i, 2], second[j, 2]) - max(first[i, 0], second[j, 0])
+    return max(width, 0.0) * max(min(first[i, 3], second[j, 3]) - max(first[i, 1], second[j, 1]), 0.0)
+
+
+@njit(cache=True, forceinline=True, error_model="numpy")
+def _iou(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
+    shared = _shared(first, i, second, j)
+    return shared / (_shared(first, i, first, i) + _shared(second, j, second, j) - shared) if shared else 0.0
 
 
 def shares_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """(len(boxes), len(others)): the share of each box that lies in each other."""
-    shared = np.minimum(boxes[:, None, 2:], others[None, :, 2:]) - np.maximum(
-        boxes[:, None, :2], others[None, :, :2]
-    )
-    return np.maximum(shared, 0).prod(-1) / sides(boxes).prod(1)[:, None]
+    return _shares_inside(np.ascontiguousarray(boxes, float), np.ascontiguousarray(others, float))
+
+
+@njit(cache=True, error_model="numpy")
+def _shares_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    shares = np.empty((len(boxes), len(others)))
+    for i in range(len(boxes)):
+        for j in range(len(others)):
+            shares[i, j] = _shared(boxes, i, others, j) / _shared(boxes, i, boxes, i)
+    return shares
 
 
 def is_inside(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -74,9 +121,19 @@ def is_inside(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def discount_nested(boxes: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """Lower the log odds of a box that is a part of a likelier one, or holds it."""
-    inside = shares_inside(boxes, boxes)
-    nested = np.clip((np.maximum(inside, inside.T) - 0.6) / 0.3, 0, 1) * (odds[None] > odds[:, None])
-    return odds - _NESTING_COST * (nested * (odds > -1)).max(1, initial=0)
+    return _discount_nested(shares_inside(boxes, boxes), np.ascontiguousarray(odds, float))
+
+
+@njit(cache=True)
+def _discount_nested(inside: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    lowered = np.empty(len(odds))
+    for i in range(len(odds)):
+        nested = 0.6
+        for j in range(len(odds)):
+            if odds[j] > max(odds[i], -1):
+                nested = max(nested, inside[i, j], inside[j, i])
+        lowered[i] = odds[i] - _NESTING_COST * min((nested - 0.6) / 0.3, 1)
+    return lowered
 
 
 def suppress(
@@ -95,12 +152,9 @@ def _suppress(
 ) -> tuple[np.ndarray, np.ndarray]:
     kept, sums, count = np.empty(most, np.int64), np.zeros((most, 5)), 0
     for i in order:
-        area, owner, weight = (boxes[i, 2] - boxes[i, 0]) * (boxes[i, 3] - boxes[i, 1]), count, scores[i]
+        owner, weight = count, scores[i]
         for k in range(count):
-            j = kept[k]
-            width = min(boxes[i, 2], boxes[j, 2]) - max(boxes[i, 0], boxes[j, 0])
-            shared = max(width, 0.0) * max(min(boxes[i, 3], boxes[j, 3]) - max(boxes[i, 1], boxes[j, 1]), 0.0)
-            iou = shared / (area + (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1]) - shared)
+            iou = _iou(boxes, i, boxes, kept[k])
             if iou > overlap:
                 owner, weight = k, weight * iou**3
                 break
@@ -110,4 +164,8 @@ def _suppress(
             for side in range(4):
                 sums[owner, side] += weight * boxes[i, side]
             sums[owner, 4] += weight
-    return kept[:count], sums[:count, :4] / sums[:count, 4:]
+    means = np.empty((count, 4))
+    for k in range(count):
+        for side in range(4):
+            means[k, side] = sums[k, side] / sums[k, 4]
+    return kept[:count], means

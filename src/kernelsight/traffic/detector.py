@@ -1,8 +1,9 @@
 """Vehicles in video from a fixed camera, by a detector that tunes itself to the scene."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from kernelsight.errors import InputError, InputWarning
 from kernelsight.features.channels import BOX_PX
 from kernelsight.frame import Frame
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
-from kernelsight.parallel import map_ahead, worker_threads
+from kernelsight.parallel import in_background, map_ahead, worker_threads
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.journal import Journal
@@ -23,8 +24,8 @@ from kernelsight.traffic.learner import Learner
 from kernelsight.traffic.lessons import Advice
 from kernelsight.traffic.model import BUNDLED, TrafficModel
 from kernelsight.traffic.proposer import MOST_BOXES, fade_small
-from kernelsight.traffic.samples import describe
 from kernelsight.traffic.scenes import UNTIMED_FPS, Scene, to_working_size
+from kernelsight.traffic.scout import Glimpse
 from kernelsight.traffic.settings import Adaptation
 from kernelsight.traffic.teacher import Budget, Teacher, open_teacher, vehicles_among
 
@@ -33,12 +34,14 @@ _LEAST_HEIGHT_PX = 6
 
 @dataclass(frozen=True)
 class _Picture:
-    """A frame at the working size, or the reason why there is none."""
+    """A frame at the working size, or the reason why there is none. Scouting adds one of the last two."""
 
     frame: Frame
-    image: np.ndarray | None = None
+    scene: Scene | None = None
     size: tuple[int, int] = (0, 0)
     problem: str | None = None
+    glimpse: Glimpse | None = None
+    found: Detections | None = None
 
 
 class TrafficDetector(Detector):
@@ -130,11 +133,15 @@ class TrafficDetector(Detector):
         return {"model": self.model.get_state(), "learner": self.learner and self.learner.get_state()}
 
     def _search_next(self, frame: Frame) -> list[FrameResult]:
-        return [self._search(self._load(frame))]
+        return [self._conclude(self._scout(self._load(frame)))]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+        pictures = in_background(map(self._load, frames), ahead=2)
         with worker_threads() as pool:
-            yield from map(self._search, map_ahead(pool, self._load, frames))
+            if self.learner:
+                yield from map(self._conclude, in_background(map(self._scout, pictures), ahead=1))
+            else:
+                yield from map(self._conclude, map_ahead(pool, self._scout, pictures))
 
     def _search_rest(self) -> list[FrameResult]:
         watched = self._first_size is not None
@@ -153,61 +160,66 @@ class TrafficDetector(Detector):
             pixels = frame.read()
         except InputError as error:
             return _Picture(frame, problem=str(error))
-        image, _ = to_working_size(pixels, self.options["min_height"])
-        return _Picture(frame, image, (pixels.shape[1], pixels.shape[0]))
+        scene = Scene(to_working_size(pixels, self.options["min_height"])[0])
+        scene.grey  # noqa: B018
+        return _Picture(frame, scene, (pixels.shape[1], pixels.shape[0]))
 
-    def _search(self, picture: _Picture) -> FrameResult:
-        frame, image = picture.frame, picture.image
-        if image is None:
-            return FrameResult(frame.index, frame.time, Detections(), problem=picture.problem)
-        scale = np.divide(image.shape[1::-1], picture.size)
+    def _scout(self, picture: _Picture) -> _Picture:
+        if picture.scene is None:
+            return picture
         if self.learner is None:
-            found, motion = self._search_globally(Scene(image)), np.eye(3)
-        else:
-            found, motion = self._search_and_learn(self.learner, frame, image, scale)
-        to_working = np.array([[scale[0], 0, -0.5], [0, scale[1], -0.5], [0, 0, 1]])
-        self._first_size = self._first_size or picture.size
+            return replace(picture, found=self._search_globally(picture.scene))
+        time, is_first = picture.frame.time, self._last_time is None
+        gap = math.nan if time is None or self._last_time is None else time - self._last_time
+        self._last_time = math.nan if time is None else time
+        elapsed, motion = gap if gap > 0 else 1 / UNTIMED_FPS, self.learner.settings.motion
+        return replace(picture, glimpse=self.learner.scout.glimpse(picture.scene, elapsed, motion, is_first))
+
+    def _conclude(self, picture: _Picture) -> FrameResult:
+        frame, found, motion = picture.frame, picture.found, np.eye(3)
+        if picture.scene is None:
+            return FrameResult(frame.index, frame.time, Detections(), problem=picture.problem)
+        (height, width), (source_width, source_height) = picture.scene.shape, picture.size
+        across, down = width / source_width, height / source_height
+        scale = np.array([across, down, across, down])
+        if self.learner and picture.glimpse:
+            found, motion = (
+                self._study(self.learner, frame, picture.glimpse, scale),
+                picture.glimpse.transform,
+            )
+        assert found is not None
+        first_width, first_height = self._first_size = self._first_size or picture.size
+        to_working = np.array([[across, 0, -0.5], [0, down, -0.5], [0, 0, 1]])
         # A camera's files may differ in resolution, and counting lines are in the first one's pixels.
-        to_first = np.diag([*np.divide(self._first_size, picture.size), 1])
-        transform = (to_first @ np.linalg.solve(to_working, motion @ to_working)).round(12)
-        found = found.replace(xyxy=found.xyxy / np.tile(scale, 2), frame=frame.index)
+        across, down = first_width / width, first_height / height
+        to_first = np.array([[across, 0, across / 2], [0, down, down / 2], [0, 0, 1]])
+        found.xyxy, found.frame[:] = found.xyxy / scale, frame.index
+        transform = (to_first @ motion @ to_working).round(12) + 0.0
         return FrameResult(frame.index, frame.time, found, transform, picture.size)
 
     def _search_globally(self, scene: Scene) -> Detections:
         model = self.model
         boxes = model.proposer.propose(scene.pyramid, scene.shape, MOST_BOXES).boxes
-        rows = describe(model.descriptors, model.proposer, scene, boxes, model.needed)
-        odds, by_class = model.judge(rows, model.class_names)
+        odds, by_class = model.judge(model.describe(scene, boxes, model.needed, True), model.class_names)
         scores = expit(fade_small(boxes, xyxy.discount_nested(boxes, odds)))
         return Detections(
             boxes, confidence=scores, class_id=by_class.argmax(1), class_names=model.class_names
         )
 
-    def _search_and_learn(
-        self, learner: Learner, frame: Frame, image: np.ndarray, scale: np.ndarray
-    ) -> tuple[Detections, np.ndarray]:
-        gap = 0.0 if frame.time is None or self._last_time is None else frame.time - self._last_time
-        scene = learner.scene(image, gap if gap > 0 else 1 / UNTIMED_FPS)
-        if self._first_size is None:
-            learner.begin_recording()
-        self._last_time = frame.time
-        if learner.background.median is None:
+    def _study(self, learner: Learner, frame: Frame, glimpse: Glimpse, scale: np.ndarray) -> Detections:
+        if glimpse.view != learner.view:
             self._budget.note_new_scene()
-        advice = self._ask_teacher(learner, frame, scene, scale)
-        proposals, seen = learner.look(scene, advice)
-        found = Detections(
-            seen.boxes,
-            confidence=expit(fade_small(seen.boxes, seen.odds)),
-            class_id=seen.class_id,
-            class_names=learner.class_names,
-        )
+        learner.take(glimpse, begins_recording=self._first_size is None)
+        advice = self._ask_teacher(learner, frame, glimpse.scene, scale)
         if advice is not None:
             self.options["teacher_boxes"] = self.options.get("teacher_boxes", 0) + len(advice.vehicles)
-            self._budget.note_agreement(
-                _agreement(advice, proposals.boxes[proposals.scores >= WORKING_POINT])
-            )
-        learner.learn(scene, proposals, seen, advice, frame.index)
-        return found, learner.background.transform
+            own = glimpse.proposals.boxes[glimpse.proposals.scores >= WORKING_POINT]
+            self._budget.note_agreement(_agreement(advice, own))
+        seen = learner.study(glimpse, advice, frame.index)
+        scores = expit(fade_small(seen.boxes, seen.reported_odds))
+        return Detections(
+            seen.boxes, confidence=scores, class_id=seen.class_id, class_names=learner.class_names
+        )
 
     def _ask_teacher(self, learner: Learner, frame: Frame, scene: Scene, scale: np.ndarray) -> Advice | None:
         if isinstance(self._teacher, Detections):
@@ -228,7 +240,7 @@ class TrafficDetector(Detector):
             return None
         told = vehicles_among(told)
         return learner.advice(
-            scene, xyxy.clipped(told.xyxy * np.tile(scale, 2), scene.shape), told.confidence, told.label
+            scene, xyxy.clipped(told.xyxy * scale, scene.shape), told.confidence, told.label
         )
 
 

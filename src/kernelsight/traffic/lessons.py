@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
 
 from kernelsight.analysis.linking import Links
 from kernelsight.traffic import boxes as xyxy
-from kernelsight.traffic.layout import Layout
-from kernelsight.traffic.proposer import FITS, NEAR, SMALLEST_PX
+from kernelsight.traffic.layout import Ground, Layout, oddness
+from kernelsight.traffic.proposer import CORRECTION, FITS, NEAR, SMALLEST_PX
 from kernelsight.traffic.settings import Adaptation
 
 BoxTest = Callable[[np.ndarray], np.ndarray]
 
+_PULL_TO_GLOBAL = 0.05
 _SURE_ODDS, _CARRIED_ODDS = 1.0, -0.5
 # Where the global refiner is above these, a box may be a vehicle, and never serves as background.
 _PARKED_ODDS, _FITTING_ODDS = -1.5, -1.0
@@ -22,18 +24,25 @@ _TEACHER_SURE, _TEACHER_DOUBT, _TEACHER_WEIGHT = 0.65, 0.3, 10
 
 @dataclass(frozen=True)
 class Sightings:
-    """A frame's boxes with all that is known of each. Odds are logarithms."""
+    """A frame's boxes with all that is known of each. Odds are logarithms.
+
+    `endorsed` marks the boxes whose track a teacher has confirmed. `reported_odds` also heed the
+    local refiner, which is the better judge but must not mark its own lessons.
+    """
 
     boxes: np.ndarray
     class_id: np.ndarray
     odds: np.ndarray
     proposal_scores: np.ndarray
     links: Links
+    ground: Ground
+    endorsed: np.ndarray
+    reported_odds: np.ndarray
 
-    @property
+    @cached_property
     def belief(self) -> np.ndarray:
         """Odds that also heed the cheap stage, whose errors differ from the classifiers'."""
-        return (self.odds + logit(np.clip(self.proposal_scores, 0.01, 0.99))) / 2
+        return (self.odds + odds_of(self.proposal_scores)) / 2
 
 
 @dataclass(frozen=True)
@@ -59,19 +68,20 @@ class Lesson:
         return self.is_clear(boxes) & (xyxy.best_overlap(boxes, self.vehicles)[1] < 0.33)
 
 
-def sure_vehicles(seen: Sightings, endorsed: np.ndarray, layout: Layout, settings: Adaptation) -> np.ndarray:
-    """A mask. A steady false alarm never travels, so it is never among them; a queued vehicle has.
+def odds_of(probabilities: np.ndarray) -> np.ndarray:
+    return logit(np.minimum(np.maximum(probabilities, 0.01), 0.99))
 
-    `endorsed` marks the boxes whose track a teacher has confirmed.
-    """
+
+def sure_vehicles(seen: Sightings, settings: Adaptation) -> np.ndarray:
+    """A mask. A steady false alarm never travels, so it is never among them; a queued vehicle has."""
     links, plausible = seen.links, seen.belief > _CARRIED_ODDS
     sure = seen.belief > _SURE_ODDS
     if settings.tracks:
         sure |= plausible & (links.hits >= 5) & (links.confidence > 0.8) & (links.overlap > 0.6)
         sure &= (links.hits >= 3) & (links.travel > 0.6) & (links.overlap > 0.5)
     if settings.motion:
-        sure &= layout.motion(seen.boxes) > 0.25
-    return sure | (endorsed & plausible & (links.overlap > 0.55) & ~layout.is_fixture(seen.boxes))
+        sure &= seen.ground.motion > 0.25
+    return sure | (seen.endorsed & plausible & (links.overlap > 0.55) & ~seen.ground.is_fixture)
 
 
 def self_taught(
@@ -79,6 +89,8 @@ def self_taught(
 ) -> Lesson:
     """Background is scenery unlike a vehicle, a box badly placed on a sure vehicle, or one of a wild size."""
     vehicles = seen.boxes[sure]
+    # Or the small bias of boxes taught by boxes would add up over days.
+    vehicles = xyxy.corrected(vehicles, _PULL_TO_GLOBAL * opinion(vehicles)[:, CORRECTION])
     possible = seen.boxes[~sure & (seen.belief > -1.0)]
 
     def is_clear(boxes: np.ndarray) -> np.ndarray:
@@ -87,8 +99,9 @@ def self_taught(
         on_vehicle, on_other = xyxy.best_overlap(boxes, vehicles)[1], xyxy.best_overlap(boxes, possible)[1]
         misplaced = (on_vehicle > 0.15) & (on_other < np.maximum(on_vehicle, 0.3))
         near, fits = opinion(boxes)[:, [NEAR, FITS]].T
-        scenery = layout.is_scenery(boxes) & (layout.is_road(boxes) | (near < _PARKED_ODDS))
-        return scenery | ((misplaced | (layout.oddness(boxes) > 0.45)) & (fits < _FITTING_ODDS))
+        ground = layout.under(boxes)
+        scenery = ground.is_scenery & (ground.is_road | (near < _PARKED_ODDS))
+        return scenery | ((misplaced | (oddness(layout.sizes, boxes) > 0.45)) & (fits < _FITTING_ODDS))
 
     return Lesson(vehicles, seen.class_id[sure], is_clear)
 
@@ -98,7 +111,7 @@ def weigh_advice(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Masks of a teacher's boxes to learn, and to stay away from. Its steady false alarms are in neither."""
     steady = (
-        layout.is_fixture(boxes)
+        layout.under(boxes).is_fixture
         & (scores < 0.97)
         & ((scores < 0.9) | (opinion(boxes)[:, NEAR] < _PARKED_ODDS))
     )
@@ -106,10 +119,10 @@ def weigh_advice(
     return trusted, ~steady & ~trusted & (scores > _TEACHER_DOUBT)
 
 
-def taught(advice: Advice, seen: Sightings, layout: Layout) -> Lesson:
+def taught(advice: Advice, seen: Sightings) -> Lesson:
     """The teacher's word holds, except on moving vehicles that it misses, as it will at night."""
     apart = xyxy.shares_inside(seen.boxes, advice.vehicles).max(1, initial=0) < 0.3
-    missed = apart & (seen.belief > -1) & (layout.motion(seen.boxes) > 0.25)
+    missed = apart & (seen.belief > -1) & (seen.ground.motion > 0.25)
     doubts = np.vstack([advice.doubts, seen.boxes[missed]])
 
     def is_clear(boxes: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from kernelsight.traffic.samples import GENERIC, LOCAL_KERNELS, MOTION_COLUMNS
 from kernelsight.traffic.settings import Adaptation
 
 _UNDATED = -np.inf
-_FEWEST_KEPT = 60
+_FEWEST_KEPT = _VEHICLES_FOR_TRUST = 60
 _MOST_EXPIRING = 4
 
 
@@ -46,6 +46,11 @@ class LocalClassifier:
     @property
     def scene_vehicles(self) -> int:
         return int(((self.times > _UNDATED) & (self.labels != BACKGROUND)).sum())
+
+    @property
+    def trust(self) -> float:
+        """From 0 to 1, as it comes to know the scene's vehicles."""
+        return min(self.scene_vehicles / _VEHICLES_FOR_TRUST, 1)
 
     def entropy(self, places: np.ndarray) -> np.ndarray:
         """Eq. 7, with p falling as the square of distance: high far from all background samples."""

@@ -33,32 +33,32 @@ class _Student:
         self.trainer = Trainer(start.copy(), n_logistic, anchor=start)
         self._windows = np.zeros((capacity, WINDOW_VALUES), np.int8)
         self._targets = np.zeros((capacity, start.sizes[-1]), np.float32)
-        self._count = 0
+        self.count = 0
 
     def remember(self, windows: np.ndarray, targets: np.ndarray, random: np.random.Generator) -> None:
         # Or it would learn that only what moves is a vehicle, and lose the queues.
         still = (random.random(len(windows)) < _STANDING_SHARE) & (targets[:, 0] > 0)
         windows[still] = without_motion(windows[still])
-        slots = self._count + np.arange(len(windows))
+        slots = self.count + np.arange(len(windows))
         slots = np.where(
             slots < len(self._windows), slots, random.integers(len(self._windows), size=len(slots))
         )
         self._windows[slots], self._targets[slots] = as_bytes(windows), targets
-        self._count = min(self._count + len(windows), len(self._windows))
+        self.count = min(self.count + len(windows), len(self._windows))
 
     def practise(self, rate: float, random: np.random.Generator) -> None:
-        if (self._targets[: self._count, 0] > 0.5).sum() >= _ENOUGH / 10 and self._count >= _ENOUGH:
-            rows = random.integers(self._count, size=_BATCH)
+        if (self._targets[: self.count, 0] > 0.5).sum() >= _ENOUGH / 10 and self.count >= _ENOUGH:
+            rows = random.integers(self.count, size=_BATCH)
             self.trainer.step(self._windows[rows] * STEP, self._targets[rows], rate, _PULL_TO_GLOBAL)
 
     def get_state(self) -> State:
-        held = slice(self._count)
+        held = slice(self.count)
         memory = {"windows": self._windows[held].copy(), "targets": self._targets[held].copy()}
         return memory | {"trainer": self.trainer.get_state()}
 
     def set_state(self, state: State) -> None:
-        self._count = len(state["windows"])
-        self._windows[: self._count], self._targets[: self._count] = state["windows"], state["targets"]
+        self.count = len(state["windows"])
+        self._windows[: self.count], self._targets[: self.count] = state["windows"], state["targets"]
         self.trainer.set_state(state["trainer"])
 
 
@@ -68,34 +68,17 @@ class LocalScan:
         self._refiner = _Student(start.refiner, 2, capacity=12000)
         self.proposer = Proposer(self._scanner.trainer.network, self._refiner.trainer.network)
 
-    def remember(
-        self, scene: Scene, proposals: Proposals, lesson: Lesson, random: np.random.Generator
-    ) -> None:
-        count = 6 * lesson.weight
-        vehicles = random.permutation(lesson.vehicles)[:count]
-        squares, boxes = windows_near(vehicles, round(3 * lesson.weight**0.5), random)
-        peaks, *rounds = proposals.tried
-        squares = np.vstack([squares, random.permutation(peaks)[: 2 * count]])
-        boxes = np.vstack(
-            [boxes, *(random.permutation(tried)[: 2 * count] for tried in (*rounds, proposals.boxes))]
-        )
-        for student, windows, targets in (
-            (self._scanner, squares, scanner_targets),
-            (self._refiner, boxes, refiner_targets),
-        ):
-            known = windows[
-                lesson.is_clear(windows) | (xyxy.best_overlap(windows, lesson.vehicles)[1] > 0.45)
-            ]
-            values, goals = scene.pyramid.windows(known), targets(known, lesson.vehicles)
-            flipped = random.random(len(known)) < _MIRRORED_SHARE
-            values[flipped] = mirrored(values[flipped])
-            if student is self._refiner:
-                goals[flipped, CORRECTION.start] *= -1
-            student.remember(values, goals, random)
+    @property
+    def has_learned(self) -> bool:
+        return self._refiner.count > 0
 
-    def practise(self, random: np.random.Generator) -> None:
-        self._scanner.practise(2 * _RATE, random)
-        self._refiner.practise(_RATE, random)
+    def learn(self, examples: list[list[np.ndarray]], steps: int, random: np.random.Generator) -> None:
+        """Remember what `scan_examples` gave, if anything, and practise."""
+        for student, (windows, targets) in zip((self._scanner, self._refiner), examples, strict=False):
+            student.remember(windows.copy(), targets, random)
+        for _ in range(steps):
+            self._scanner.practise(2 * _RATE, random)
+            self._refiner.practise(_RATE, random)
 
     def get_state(self) -> State:
         return {"scanner": self._scanner.get_state(), "refiner": self._refiner.get_state()}
@@ -103,3 +86,33 @@ class LocalScan:
     def set_state(self, state: State) -> None:
         self._scanner.set_state(state["scanner"])
         self._refiner.set_state(state["refiner"])
+
+
+def scan_examples(
+    scene: Scene, proposals: Proposals, lesson: Lesson, random: np.random.Generator
+) -> list[list[np.ndarray]]:
+    """Windows and their targets, for the scanner and for the refiner."""
+    count = 6 * lesson.weight
+    vehicles = _some(lesson.vehicles, count, random)
+    squares, boxes = windows_near(vehicles, round(3 * lesson.weight**0.5), random)
+    peaks, *rounds = proposals.tried
+    squares = np.vstack([squares, _some(peaks, 2 * count, random)])
+    boxes = np.vstack([boxes, *(_some(tried, 2 * count, random) for tried in (*rounds, proposals.boxes))])
+    both = np.vstack([squares, boxes])
+    known = lesson.is_clear(both) | (xyxy.best_overlap(both, lesson.vehicles)[1] > 0.45)
+    examples = []
+    for windows, targets in (
+        (squares[known[: len(squares)]], scanner_targets),
+        (boxes[known[len(squares) :]], refiner_targets),
+    ):
+        values, goals = scene.pyramid.windows(windows), targets(windows, lesson.vehicles)
+        flipped = random.random(len(windows)) < _MIRRORED_SHARE
+        values[flipped] = mirrored(values[flipped])
+        if targets is refiner_targets:
+            goals[flipped, CORRECTION.start] *= -1
+        examples.append([values, goals])
+    return examples
+
+
+def _some(boxes: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    return boxes[random.permutation(len(boxes))[:count]]

@@ -1,6 +1,7 @@
 """A trained traffic model: the global detector, and the samples that a local one starts from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,20 @@ from kernelsight.learning.simple_mkl import SimpleMKLClassifier
 from kernelsight.state import State
 from kernelsight.traffic.photos import BACKGROUND
 from kernelsight.traffic.proposer import Proposer
-from kernelsight.traffic.samples import GENERIC, read_decisions
+from kernelsight.traffic.samples import (
+    APPEARANCE,
+    GENERIC,
+    MOTION_COLUMNS,
+    cut_crops,
+    motion_view,
+    read_decisions,
+    scan_view,
+)
+from kernelsight.traffic.scenes import Scene
 
 BUNDLED = Path(__file__).parents[1] / "models" / "traffic.safetensors"
+
+_BOXES_WITH_WORDS = 16
 
 
 @dataclass(frozen=True)
@@ -35,13 +47,37 @@ class TrafficModel:
     def class_names(self) -> list[str]:
         return [name for name in self.classifier.classes_.tolist() if name != BACKGROUND]
 
-    @property
+    @cached_property
     def needed(self) -> np.ndarray:
         return self.classifier.kernel_weights_[:, : len(Descriptors.names)].max(0) > 0
 
+    def opinion(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
+        """The outputs of the global refiner, which no lesson can change."""
+        return self.proposer.refiner(scene.pyramid.windows(boxes))
+
+    def cues(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
+        """The columns of a sample after its appearance. A local refiner's view would shift as it learned."""
+        windows = scene.pyramid.windows(boxes)
+        return np.hstack([scan_view(self.proposer, windows), motion_view(windows)])
+
+    def describe(self, scene: Scene, boxes: np.ndarray, needed: np.ndarray, thorough: bool) -> np.ndarray:
+        """uint8 rows for the kernels, of which the appearance kernels outside the mask `needed` may be empty.
+
+        Visual words take five times as long as all else and get a tenth of the weight, so only the first
+        boxes get them, and only if `thorough`. An empty histogram adds nothing to a decision.
+        """
+        first = _BOXES_WITH_WORDS if thorough else 0
+        rows = np.zeros((len(boxes), MOTION_COLUMNS.stop), np.uint8)
+        for part, grey in (slice(first), False), (slice(first, None), True):
+            if len(boxes[part]):
+                wanted = needed & ~(Descriptors.has_words & grey)
+                self.descriptors.fill(rows[part], cut_crops(scene, boxes[part], grey), wanted)
+        rows[:, APPEARANCE.stop :] = self.cues(scene, boxes)
+        return rows
+
     def judge(self, rows: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's log odds of being a vehicle, and its decisions for the named classes."""
-        margins, by_class = read_decisions(self.classifier, np.ascontiguousarray(rows[:, GENERIC]), names)
+        margins, by_class = read_decisions(self.classifier, rows[:, GENERIC], names)
         return self.calibration[0] * margins + self.calibration[1], by_class
 
     def save(self, path: str | Path) -> None:

@@ -1,6 +1,5 @@
 """The cheap stage: a linear scan over positions, scales and shapes, then a perceptron that refines boxes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from kernelsight.features.channels import BOX_PX, Pyramid
 from kernelsight.learning.perceptron import Perceptron
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
+from kernelsight.traffic.layout import oddness
 
 # The refiner's outputs: the log odds that a box is near a vehicle, and that it fits it; then a correction.
 NEAR, FITS, CORRECTION = 0, 1, slice(2, 6)
@@ -17,6 +17,7 @@ MOST_BOXES = 55
 HIDDEN = (128, 64)
 ASPECTS = np.array([0.7, 1.05, 1.7])
 
+_STRETCHES = ASPECTS[:, None] ** (0.5, -0.5)
 _PEAKS = 700
 _ROUNDS = ((NEAR, 0.7, 200), (FITS, 0.7, 90))
 _OVERLAP = 0.5
@@ -38,11 +39,11 @@ class Proposer:
     scanner: Perceptron
     refiner: Perceptron
 
-    def peaks(self, pyramid: Pyramid, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def peaks(self, pyramid: Pyramid, count: int, least_odds: float) -> tuple[np.ndarray, np.ndarray]:
         """The scan's square windows, and the boxes that they stand for."""
-        squares = pyramid.scan(self.scanner.layers[0][0][:, 0], count)
-        shape = self.scanner(pyramid.windows(squares))[:, 1:].argmax(1)
-        stretch = ASPECTS[shape, None] ** (0.5, -0.5)
+        weights, biases = self.scanner.layers[0]
+        squares, responses = pyramid.scan(weights.T, count, least_odds - float(biases[0]))
+        stretch = _STRETCHES[(responses + biases)[:, 1:].argmax(1)]
         return squares, xyxy.around(xyxy.centres(squares), xyxy.sides(squares) * stretch)
 
     def propose(
@@ -51,12 +52,13 @@ class Proposer:
         shape: tuple[int, ...],
         most: int,
         expected: np.ndarray | None = None,
-        oddness: Callable[[np.ndarray], np.ndarray] | None = None,
+        sizes: np.ndarray | None = None,
+        least_odds: float = -np.inf,
     ) -> Proposals:
         """`expected` are further boxes to start from, such as where tracks should be. A box
-        of an `oddness` above 0 gives way to others."""
+        far from the usual `sizes` gives way to others. The scan's peaks under `least_odds` are not tried."""
         area = shape[0] * shape[1] / (640 * 480)
-        squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)))
+        squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
         tried = [squares]
         for output, overlap, count in (*_ROUNDS, (FITS, _OVERLAP, most)):
@@ -66,8 +68,8 @@ class Proposer:
                 xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),
                 expit(outputs[:, output]),
             )
-            if oddness:
-                scores = scores * np.exp(-2 * oddness(boxes))
+            if sizes is not None:
+                scores = scores * np.exp(-2 * oddness(sizes, boxes))
             worthwhile = (scores > _NEGLIGIBLE) & (xyxy.extent(boxes) > SMALLEST_PX)
             kept, boxes = xyxy.suppress(
                 boxes[worthwhile], scores[worthwhile], overlap, max(round(count * area), most)

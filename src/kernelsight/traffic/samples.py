@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 
 from kernelsight.features.channels import CHANNELS, GRID, MOTION
 from kernelsight.features.descriptors import Descriptors
+from kernelsight.features.resample import cut_boxes
 from kernelsight.learning.kernels import Kernel
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.photos import BACKGROUND
@@ -22,6 +22,8 @@ GENERIC = slice(0, SCAN_COLUMNS.stop)
 KERNEL_NAMES = [*Descriptors.names, "Scan", "Motion"]
 
 _MARGIN = 1.15
+# From these areas, a crop is cut from the picture halved once, twice and three times.
+_LEVEL_AREAS = CROP_PX**2 * 4 ** np.array([0.6, 1.6, 2.6])
 _MOTION_FULL = 60
 _SCAN_FULL = 2000
 # Any two crops share most of their PHOG and almost none of their words. At equal diagonals, MKL would
@@ -40,19 +42,16 @@ GLOBAL_KERNELS, LOCAL_KERNELS = (
 )
 
 
-def cut_crops(scene: Scene, boxes: np.ndarray) -> np.ndarray:
-    """(n, CROP_PX, CROP_PX, 3): each box with a margin."""
-    crops = np.empty((len(boxes), CROP_PX, CROP_PX, 3), np.uint8)
-    steps = xyxy.sides(boxes) * _MARGIN / CROP_PX
-    levels = np.clip(np.log2(steps.prod(1)) / 2 + 0.4, 0, 3).astype(int)
-    corners = xyxy.centres(boxes) - steps * (CROP_PX - 1) / 2
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    for crop, level, (x, y), (across, down) in zip(
-        crops, levels, corners / 2 ** levels[:, None] - 0.5, steps / 2 ** levels[:, None], strict=True
-    ):
-        placing = np.array([[across, 0, x], [0, down, y]])
-        cv2.warpAffine(scene.halved(level), placing, (CROP_PX, CROP_PX), crop, flags, cv2.BORDER_REPLICATE)
-    return crops
+def cut_crops(scene: Scene, boxes: np.ndarray, grey: bool = False) -> np.ndarray:
+    """Each box with a margin: (n, CROP_PX, CROP_PX), and 3 colours unless `grey`."""
+    depth, sides = 1 if grey else 3, xyxy.sides(boxes) * _MARGIN
+    crops = np.empty((len(boxes), CROP_PX, CROP_PX * depth), np.uint8)
+    levels = np.digitize(sides[:, 0] * sides[:, 1], _LEVEL_AREAS)
+    boxes = xyxy.around(xyxy.centres(boxes), sides) / 2 ** levels[:, None]
+    for level in set(levels.tolist()):
+        image = np.ascontiguousarray(scene.halved(level, grey))
+        cut_boxes(image.reshape(len(image), -1), depth, boxes, np.flatnonzero(levels == level), crops)
+    return crops if grey else crops.reshape(-1, CROP_PX, CROP_PX, 3)
 
 
 def scan_view(proposer: Proposer, windows: np.ndarray) -> np.ndarray:
@@ -61,31 +60,18 @@ def scan_view(proposer: Proposer, windows: np.ndarray) -> np.ndarray:
     return np.minimum(hidden * _SCAN_FULL / (hidden.sum(1, keepdims=True) + 1) + 0.5, 255).astype(np.uint8)
 
 
-def describe(
-    descriptors: Descriptors,
-    proposer: Proposer,
-    scene: Scene,
-    boxes: np.ndarray,
-    needed: np.ndarray | None = None,
-) -> np.ndarray:
-    """uint8 rows for `KERNELS`. Only the appearance kernels in the mask `needed` are sure to be filled."""
-    rows = np.empty((len(boxes), MOTION_COLUMNS.stop), np.uint8)
-    if len(boxes):
-        rows[:, APPEARANCE] = descriptors.transform(cut_crops(scene, boxes), needed)
-        windows = scene.pyramid.windows(boxes)
-        rows[:, SCAN_COLUMNS] = scan_view(proposer, windows)
-        motion = windows.reshape(len(boxes), GRID * GRID, CHANNELS)[:, :, MOTION]
-        changed, new_edges = np.minimum(motion[:, :, 0], 1), np.minimum(motion[:, :, 2], 1)
-        # With its complements, stillness in the margin counts as a likeness too.
-        parts = np.hstack([changed, new_edges, 1 - changed, 1 - new_edges])
-        rows[:, MOTION_COLUMNS] = np.clip(parts, 0, 1) * (2 * _MOTION_FULL) + 0.5
-    return rows
+def motion_view(windows: np.ndarray) -> np.ndarray:
+    """Where there are changes and new edges. With the complements, stillness counts as a likeness too."""
+    motion = windows.reshape(len(windows), GRID * GRID, CHANNELS)[:, :, MOTION][:, :, ::2]
+    shares = np.minimum(motion, 1).transpose(0, 2, 1).reshape(len(windows), 2 * GRID * GRID)
+    present = (shares * (2 * _MOTION_FULL) + 0.5).astype(np.uint8)
+    return np.hstack([present, 2 * _MOTION_FULL - present])
 
 
 def standing(rows: np.ndarray) -> np.ndarray:
-    """The same samples as if they had stood there for ever."""
+    """The same samples, which end with their `motion_view`, as if they had stood there for ever."""
     still = rows.copy()
-    still[:, MOTION_COLUMNS] = np.repeat([0, 2 * _MOTION_FULL], 2 * GRID * GRID)
+    still[:, -4 * GRID * GRID :] = np.repeat([0, 2 * _MOTION_FULL], 2 * GRID * GRID)
     return still
 
 

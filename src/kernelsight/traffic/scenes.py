@@ -21,7 +21,7 @@ class Scene:
 
     image: np.ndarray
     background: np.ndarray | None = None
-    _halves: list[np.ndarray] = field(default_factory=list, init=False, repr=False)
+    _halves: dict[tuple[int, bool], np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def grey(self) -> np.ndarray:
@@ -36,11 +36,13 @@ class Scene:
         vars(scene)["grey"] = self.grey
         return scene
 
-    def halved(self, times: int) -> np.ndarray:
-        while len(self._halves) < times:
-            larger = self.halved(len(self._halves))
-            self._halves.append(cv2.resize(larger, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
-        return self._halves[times - 1] if times else self.image
+    def halved(self, times: int, grey: bool) -> np.ndarray:
+        if not times:
+            return self.grey if grey else self.image
+        if (times, grey) not in self._halves:
+            larger = self.halved(times - 1, grey)
+            self._halves[times, grey] = cv2.resize(larger, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return self._halves[times, grey]
 
     @property
     def shape(self) -> tuple[int, ...]:
