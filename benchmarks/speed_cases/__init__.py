@@ -23,7 +23,7 @@ class Timing(NamedTuple):
 class Case(NamedTuple):
     """`measure(size)` runs in a new process for each of `sizes`: a usual one, and most often ten times that.
 
-    It must be a module's function, or a `partial` of one. `floor` is the least ratio of the peer's time to ours.
+    It must be a module's function, or a `partial` of one. `floor` is the least peer time over ours.
     """
 
     work: str

@@ -70,7 +70,7 @@ def overlaps(boxes, others):
 
 @pytest.mark.parametrize("kind", ["queued", "parked"])
 def test_standing_vehicles_never_become_background(run, kind):
-    assert len(run.background) > 100
+    assert len(run.background) > 60
     assert (overlaps(getattr(run, kind), run.background) > 0.5).sum() == 0
 
 

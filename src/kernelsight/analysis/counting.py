@@ -283,6 +283,11 @@ def _notes_on_run(run: Run) -> list[str]:
         )
     if run.record["scene"] == "aerial" and np.isnan(run.transforms).all():
         notes.append("No frame has a transform to frame 0, so the camera is taken to be fixed.")
+    if cuts := run.record["options"].get("cuts"):
+        notes.append(
+            f"The view changed completely at frame {', '.join(map(str, cuts[:_OUTAGES_NAMED]))}. The lines "
+            "stay where they were in the picture: if the camera moved, count each part as a run of its own."
+        )
     if len(unknown := np.flatnonzero(~known_frames(run.transforms))):
         notes.append(
             f"{len(unknown)} of {len(run.times)} frames, from frame {unknown[0]} to {unknown[-1]}, "

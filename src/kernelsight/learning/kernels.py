@@ -170,8 +170,7 @@ class KernelSet:
 
     def vanishes(self, k: int, queries: np.ndarray) -> bool:
         """Whether kernel `k` is sure to be zero on these queries, as it is on empty histograms."""
-        kernel = self.kernels[k]
-        return kernel.kind == "intersection" and not queries[:, kernel.columns].max(initial=0)
+        return self.kernels[k].kind == "intersection" and not self._own_columns(k, queries).max(initial=0)
 
     def block(self, k: int, queries: np.ndarray, points: np.ndarray, n: int | None = None) -> np.ndarray:
         """Kernel `k` between queries and transposed points, of shape (n_queries, n)."""
@@ -218,12 +217,16 @@ class KernelSet:
             return _decay(_squared_distances(left, right), kernel)
         return _of_products(left @ right, kernel)
 
+    def _own_columns(self, k: int, X: np.ndarray) -> np.ndarray:
+        columns = self.kernels[k].columns
+        # A slice gives a view, which matters for wide histograms.
+        return X[:, columns if isinstance(columns, slice) else self.columns[k]]
+
     def _raw_diagonal(self, k: int, X: np.ndarray) -> np.ndarray:
         kernel = self.kernels[k]
         if kernel.kind in ("rbf", "chi2"):
             return np.ones(len(X))
-        # A slice gives a view, which matters for wide histograms.
-        values = X[:, kernel.columns if isinstance(kernel.columns, slice) else self.columns[k]]
+        values = self._own_columns(k, X)
         if kernel.kind == "intersection":
             return values.sum(axis=1, dtype=np.uint32 if X.dtype == np.uint8 else None).astype(np.float64)
         values = values.astype(np.float64, copy=False)

@@ -30,6 +30,7 @@ from kernelsight.traffic.settings import Adaptation
 from kernelsight.traffic.teacher import Budget, Teacher, open_teacher, vehicles_among
 
 _LEAST_HEIGHT_PX = 6
+_CUTS_RECORDED = 100
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ class TrafficDetector(Detector):
         except InputError as error:
             return _Picture(frame, problem=str(error))
         scene = Scene(to_working_size(pixels, self.options["min_height"])[0])
-        scene.grey  # noqa: B018
+        _ = scene.grey  # now, while this thread has time to spare
         return _Picture(frame, scene, (pixels.shape[1], pixels.shape[0]))
 
     def _scout(self, picture: _Picture) -> _Picture:
@@ -209,6 +210,8 @@ class TrafficDetector(Detector):
     def _study(self, learner: Learner, frame: Frame, glimpse: Glimpse, scale: np.ndarray) -> Detections:
         if glimpse.view != learner.view:
             self._budget.note_new_scene()
+            if self._first_size is not None:
+                self.options["cuts"] = [*self.options.get("cuts", []), frame.index][:_CUTS_RECORDED]
         learner.take(glimpse, begins_recording=self._first_size is None)
         advice = self._ask_teacher(learner, frame, glimpse.scene, scale)
         if advice is not None:

@@ -188,7 +188,8 @@ class Learner:
         for sample in zip(crops, cues, labels, xyxy.centres(boxes), strict=True):
             self.pending.append([*sample, glimpse.time])
         if len(self.pending) >= _SAMPLES_AN_UPDATE:
-            crops, cues, *others = map(np.array, zip(*self.pending, strict=True))
-            self.local.update(np.hstack([self.model.descriptors.transform(crops), cues]), *others, settings)
+            crops, cues, names, places, times = map(np.array, zip(*self.pending, strict=True))
+            rows = np.hstack([self.model.descriptors.transform(crops), cues])
+            self.local.update(rows, names, places, times, settings)
             self.pending = []
             self.journal.note_weights(index, self.local.mkl.classes_.tolist(), self.local.mkl.kernel_weights_)

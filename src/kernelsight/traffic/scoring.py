@@ -52,9 +52,8 @@ def score(learner: "Learner", glimpse: Glimpse, advice: Advice | None, thorough:
     if settings.motion:
         odds -= _SCENERY_COST * ((ground.is_scenery & ~endorsed) | ground.is_fixture)
     odds += _ENDORSED_GAIN * endorsed
-    reported = odds + _REFINER_SHARE * settings.tune_scan * learner.local.trust * (
-        odds_of(scores) - global_odds
-    )
+    share = _REFINER_SHARE * settings.tune_scan * learner.local.trust
+    reported = odds + share * (odds_of(scores) - global_odds) * ~ground.is_fixture
     class_id = np.where(endorsed, endorsed_as, class_id)
     return Sightings(boxes, class_id, odds, scores, links, ground, endorsed, reported)
 
