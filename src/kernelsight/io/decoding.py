@@ -161,7 +161,9 @@ def _load(
         if is_deep_grey(picture):
             pixels = scale().apply(picture.to_ndarray(format="gray16le"))
         else:
-            pixels = picture.to_ndarray(format="gray" if grey else "rgb24")
+            pixels = picture.to_ndarray(
+                format="gray" if grey else "rgb24", threads=1
+            )  # starting more costs more
     transposed, down, across = _orientation(picture)
     return crop((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across], window)
 

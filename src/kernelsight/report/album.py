@@ -119,7 +119,10 @@ class Album:
 
 class Photographer:
     """Chooses an album's frames while a detector runs: the first, and others evenly spread however long
-    the recording turns out to be. Most are dropped again, so they are read as late as possible."""
+    the recording turns out to be. Most are dropped again, so they are read as late as possible.
+
+    `see` may be called by a thread that reads ahead of the one that calls `note` and `album`.
+    """
 
     def __init__(self) -> None:
         self._scene: list[Picture] = []
@@ -144,7 +147,7 @@ class Photographer:
             self._boxes = {index: boxes for index, boxes in self._boxes.items() if index in wanted}
 
     def album(self) -> Album:
-        searched = [frame for index, frame in self._kept.items() if index in self._boxes]
+        searched = [frame for index, frame in list(self._kept.items()) if index in self._boxes]
         parts = np.array_split(np.arange(len(searched)), _MOST_FRAMES - 1)
         samples = _pictures([searched[part[-1]] for part in parts if len(part)], _SAMPLE_PX)
         return Album([replace(each, boxes=self._boxes.get(each.frame, [])) for each in self._scene + samples])

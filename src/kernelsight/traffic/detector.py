@@ -137,7 +137,7 @@ class TrafficDetector(Detector):
         return [self._conclude(self._scout(self._load(frame)))]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        pictures = in_background(map(self._load, frames), ahead=2)
+        pictures = in_background(map(self._load, frames), ahead=3)
         with worker_threads() as pool:
             if self.learner:
                 yield from map(self._conclude, in_background(map(self._scout, pictures), ahead=1))
