@@ -96,7 +96,7 @@ def test_pool_is_searched_like_its_matrix(blobs):
 
 def test_threads_have_no_effect(blobs, monkeypatch):
     patches, y, model = blobs
-    monkeypatch.setattr(stump_columns, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(stump_columns, "thread_count", lambda: 3)
     monkeypatch.setattr(stump_columns, "_VALUES_PER_THREAD", 1)
     threaded = clone(model).fit(patches[:600], y[:600])
     assert_array_equal(threaded.decision_function(patches), model.decision_function(patches))

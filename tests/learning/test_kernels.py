@@ -75,5 +75,7 @@ def test_a_stack_that_outgrows_its_cache_gives_the_same_values():
     kernels = KernelSet.fit([Kernel("rbf"), Kernel("intersection")], X)
     stack, matrices = ComputedStack(kernels, X, max_bytes=10_000), kernels.stack(X, transposed(X))
     weights, rows, beta = np.array([0.3, 0.7]), np.arange(5, 40), np.arange(60.0) % 3
-    np.testing.assert_allclose(stack.combine(weights, rows), np.tensordot(weights, matrices, 1)[rows])
+    written = np.empty((35, 60))
+    stack.combine(weights, rows, written, np.arange(35))
+    np.testing.assert_allclose(written, np.tensordot(weights, matrices, 1)[rows])
     np.testing.assert_allclose(stack.products(beta), matrices @ beta)

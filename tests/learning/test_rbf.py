@@ -17,7 +17,8 @@ def test_values_match_plain_distances(dtype, atol):
 
 def test_points_far_from_the_origin_keep_their_accuracy():
     points = np.random.default_rng(0).normal(size=(50, 3)) + 1000
-    rows = RBF(points, np.float32).rows(np.arange(50))
+    rows = np.empty((50, 50))
+    RBF(points, np.float32).write_rows(np.arange(50), rows, np.arange(50))
     np.testing.assert_allclose(rows, np.exp(-cdist(points, points, "sqeuclidean")), atol=1e-7)
 
 

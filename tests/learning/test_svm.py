@@ -12,7 +12,12 @@ from kernelsight.learning.svm import solve_svm
 
 
 def cache(K, **options):
-    return RowCache(K.__getitem__, len(K), **options)
+    def source(samples, rows, slots):
+        rows[slots] = K[samples]
+
+    kernel = RowCache(len(K), **options)
+    kernel.reset(source, len(K))
+    return kernel
 
 
 def problem(n, seed=0):

@@ -18,16 +18,16 @@ from kernelsight.learning.estimator_state import check_solver_parameters, descri
 from kernelsight.learning.gmkl_objective import GMKLObjective
 from kernelsight.learning.gmkl_sum import fit_sum
 from kernelsight.learning.kernels import Kernel
+from kernelsight.learning.rbf import FLOAT32_FROM, FLOAT32_MAX_COST
 from kernelsight.learning.rbf_machine import RBFMachine
 from kernelsight.learning.sum_model import SumModel, is_precomputed
+from kernelsight.learning.threads import share_problems, training_threads
 from kernelsight.state import State
 
 _POWERS = {"l1": 1, "l2": 2}
 _FLOATS = [np.float64, np.float32]
-# Float32 and screening pay only from this many samples.
-_LARGE = 1000
-# Float32's rounding error in a decision value grows with C.
-_FLOAT32_MAX_COST = 1000
+_SCREENING_FROM = 1000
+_COARSE_FROM, _COARSE_STEP = 12_000, 4
 
 
 class GMKLClassifier(ClassifierMixin, BaseEstimator):
@@ -94,6 +94,7 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         self.kernels = kernels
         self.constraints = constraints
 
+    @training_threads()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n_samples, n_features). `sample_weight` multiplies C for each sample."""
         self._check_parameters()
@@ -105,7 +106,9 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         distinct, weights = one_vs_rest.merge_duplicates(samples, codes, weights)
         samples = samples[distinct]
         problems = one_vs_rest.problem_signs(codes[distinct], len(classes))
-        fits = [self._fit_problem(samples, signs, self.C * weights) for signs in problems]
+        fits = share_problems(
+            lambda signs: self._fit_problem(samples, signs, self.C * weights), list(problems), len(samples)
+        )
         self._sum = None
         self._machines, objectives, iterations = zip(*fits, strict=True)
         self.classes_, self.objective_, self.n_iter_ = classes, np.array(objectives), np.array(iterations)
@@ -182,11 +185,13 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         unit = _starting_weights(points, signs, costs, self.alpha, power)
         # The search runs on d / unit, which starts at 1 whatever the features' scales.
         points *= np.sqrt(unit)
-        single = len(X) >= _LARGE and costs.max() <= _FLOAT32_MAX_COST
+        single = len(X) >= FLOAT32_FROM and costs.max() <= FLOAT32_MAX_COST
         points = points.astype(np.float32 if single else np.float64, copy=False)
-        objective = GMKLObjective(points, signs, costs, self.alpha * unit**power, power)
-        objective.screening = len(X) >= _LARGE
-        x, value, n_iter = self._search(objective, (unit > 0).astype(float))
+        prices = self.alpha * unit**power
+        start = self._coarse_start(points, signs, costs, prices, (unit > 0).astype(float))
+        objective = GMKLObjective(points, signs, costs, prices, power)
+        objective.screening = len(X) >= _SCREENING_FROM
+        x, value, n_iter = self._search(objective, start)
         # A class that weighs less than a single sample is meant to be given up.
         if costs.max() <= _featureless_objective(signs, costs) <= value:
             warnings.warn(
@@ -206,6 +211,19 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         if single:
             machine = machine.compacted(X[support[:: len(support) // 256 + 1]])
         return machine, value, n_iter
+
+    def _coarse_start(
+        self, points: np.ndarray, signs: np.ndarray, costs: np.ndarray, prices: np.ndarray, start: np.ndarray
+    ) -> np.ndarray:
+        """For many samples, the optimum on a few of them, where features drop out at little cost."""
+        if len(points) < _COARSE_FROM:
+            return start
+        few = one_vs_rest.thinned(signs, _COARSE_STEP)
+        problem = points[few], signs[few], costs[few], prices / 2
+        start = self._coarse_start(*problem, start)
+        objective = GMKLObjective(*problem, _POWERS[self.penalty])
+        objective.screening = True
+        return minimise(objective, start, 10 * self.tol, self.max_iter).x
 
     def _search(self, objective: GMKLObjective, start: np.ndarray) -> tuple[np.ndarray, float, int]:
         x, estimate, n_iter, converged = minimise(objective, start, self.tol, self.max_iter)

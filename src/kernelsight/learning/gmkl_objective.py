@@ -1,12 +1,13 @@
 """The objective of generalised MKL with a product of RBF kernels, and its gradient."""
 
 import numpy as np
-from numba import njit
 
 from kernelsight.learning.one_vs_rest import dual_bounds
 from kernelsight.learning.rbf import RBF
-from kernelsight.learning.row_cache import RowCache, RowSource
+from kernelsight.learning.rbf_stack import RBFStack
+from kernelsight.learning.row_cache import BLOCK_ROWS, Gram, RowCache
 from kernelsight.learning.svm import solve_svm
+from kernelsight.learning.threads import parts, share
 
 # The dual objective's error is of second order in the solver's tolerance, so a search can use a loose one.
 _SEARCH_TOL = 1e-2
@@ -14,6 +15,7 @@ _SEARCH_TOL = 1e-2
 _MARGIN_BAND = 0.25
 # until the weights have moved by this share of their sum.
 _MAX_DRIFT = 0.6
+_GRADIENT_ROWS = 4 * BLOCK_ROWS
 
 
 class GMKLObjective:
@@ -35,7 +37,7 @@ class GMKLObjective:
         self._prices, self._power = prices, power
         self._x = self._exact_x = self._gradient = np.zeros(points.shape[1])
         self._samples = self._near_margin = np.arange(len(points))
-        self._cache = RowCache(self._source(), len(points), points.dtype)
+        self._cache = RowCache(len(points), points.dtype)
 
     def value(self, x: np.ndarray) -> float:
         if self.screening and np.abs(x - self._exact_x).sum() < _MAX_DRIFT * self._exact_x.sum():
@@ -62,40 +64,53 @@ class GMKLObjective:
 
     def _solve(self, x: np.ndarray, samples: np.ndarray, svm_tol: float) -> float:
         self._x, self._samples = x, samples
-        self._cache.reset(self._source(), len(samples))
+        self._gram = self._new_gram()
         signs = self._signs[samples]
         bounds = dual_bounds(signs, self._costs[samples])
-        solution = solve_svm(self._cache, signs, *bounds, self.beta[samples], svm_tol)
+        solution = solve_svm(self._gram, signs, *bounds, self.beta[samples], svm_tol)
         self.beta[samples], self.intercept = solution.beta, solution.intercept
         self._response = signs - solution.gradient
         return solution.objective + float(self._prices @ x**self._power) / self._power
 
     def _dual_gradient(self, features: np.ndarray) -> np.ndarray:
         """For feature k, the sum over pairs i > j of beta_i beta_j K_ij (a_ik - a_jk)^2."""
-        support = self._cache.cached_first(np.flatnonzero(self.beta[self._samples]))
-        points = self._points[self._samples[support]].take(features, axis=1)
+        support = np.flatnonzero(self.beta[self._samples])
         beta = self.beta[self._samples[support]]
-        weighted = points * beta[:, None].astype(points.dtype)
-        cross = np.zeros(len(features))
-        for part, slots in self._cache.sweep(support):
+        pull = self._response[support] - beta
+        strips = parts(len(support), BLOCK_ROWS)
+        cost = len(support) ** 2 * (1 + len(features) / 200)
+        weighted = np.empty((len(support), len(features)), self._points.dtype)
+
+        def weigh(part: slice) -> None:
+            points = self._points[self._samples[support[part]]].take(features, axis=1)
+            np.multiply(points, beta[part, None].astype(points.dtype), out=weighted[part])
+
+        def pairs(task: tuple[slice, np.ndarray]) -> np.ndarray:
             # The kernel is symmetric, so half of the product is enough.
-            block = _lower_triangle(self._cache.rows, slots, support[: part.stop])
-            cross += (weighted[part] * (block @ weighted[: part.stop])).sum(axis=0, dtype=np.float64)
-        return np.einsum("i,ik,ik->k", self._response[support] - beta, weighted, points) - 2 * cross
+            part, block = task
+            block[:, part] *= 0.5
+            np.fill_diagonal(block[:, part], 0)
+            own = weighted[part]
+            squares = (pull[part] / beta[part]) @ np.square(own, dtype=np.float64)
+            return squares - 2 * (own * (block[:, : part.stop] @ weighted[: part.stop])).sum(0, np.float64)
 
-    def _source(self) -> RowSource:
+        share(weigh, strips, cost)
+        total = np.zeros(len(features))
+        memory = np.empty(min(len(support), _GRADIENT_ROWS) * len(support), weighted.dtype)
+        for rows in parts(len(support), _GRADIENT_ROWS):
+            block = memory[: (rows.stop - rows.start) * rows.stop].reshape(-1, rows.stop)
+            self._gram.block(support[rows], support[: rows.stop], block)
+            inside = [part for part in strips if rows.start <= part.start < rows.stop]
+            tasks = [(part, block[part.start - rows.start : part.stop - rows.start]) for part in inside[::-1]]
+            total += sum(share(pairs, tasks, cost))
+        return total
+
+    def _new_gram(self) -> Gram:
         used = np.flatnonzero(self._x)
-        scaled = self._points[self._samples].take(used, axis=1)
-        scaled *= np.sqrt(self._x[used]).astype(scaled.dtype)
-        return RBF(scaled, scaled.dtype).rows
-
-
-@njit(cache=True, nogil=True)
-def _lower_triangle(rows: np.ndarray, slots: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The last `len(slots)` rows of the kernel among `columns`, strictly below the diagonal."""
-    block = np.zeros((len(slots), len(columns)), rows.dtype)
-    for k in range(len(slots)):
-        row = rows[slots[k]]
-        for t in range(len(columns) - len(slots) + k):
-            block[k, t] = row[np.uint64(columns[t])]
-    return block
+        if self._points.dtype == np.float32:
+            stack = RBFStack(self._points, self._samples, [(used, self._x[used])], np.ones(1))
+            if stack.is_accurate:
+                return stack.gram(np.ones(1), self._cache)
+        scaled = self._points[self._samples].take(used, axis=1) * np.sqrt(self._x[used])
+        self._cache.reset(RBF(scaled).write_rows, len(scaled))
+        return self._cache

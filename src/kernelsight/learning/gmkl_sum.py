@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.kernels import Kernel
-from kernelsight.learning.mkl import solve_mkl
+from kernelsight.learning.mkl import MKLSolution, solve_mkl
 from kernelsight.learning.sum_model import SumModel, TrainingSet, report, validate_training
 from kernelsight.learning.weight_rules import Penalised
 
@@ -25,17 +25,13 @@ def fit_sum(
     data = TrainingSet(estimator, kernels, samples, codes, weights, repeats)
     n_kernels = len(data.stack.sizes)
     prices, (A, p) = _prices(estimator.alpha, n_kernels), _constraints(estimator.constraints, n_kernels)
-    solutions = [
-        solve_mkl(
-            data.stack,
-            signs,
-            *one_vs_rest.dual_bounds(signs, estimator.C * data.weights),
-            Penalised(prices, power, A, p),
-            tol=estimator.tol,
-            max_iter=estimator.max_iter,
-        )
-        for signs in one_vs_rest.problem_signs(codes[data.samples], len(classes))
-    ]
+
+    def solve(signs: np.ndarray) -> MKLSolution:
+        bounds = one_vs_rest.dual_bounds(signs, estimator.C * data.weights)
+        rule = Penalised(prices, power, A, p)
+        return solve_mkl(data.stack, signs, *bounds, rule, tol=estimator.tol, max_iter=estimator.max_iter)
+
+    solutions = data.solve_each(solve, list(one_vs_rest.problem_signs(codes[data.samples], len(classes))))
     report(estimator, solutions)
     return classes, data.model(solutions)
 

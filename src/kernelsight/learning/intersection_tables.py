@@ -26,8 +26,15 @@ class ByteTables:
         return _sum_bytes(np.ascontiguousarray(X), self._tops, self._starts, self._table)
 
 
+# With this many for each knot, a bucket seldom holds more than two.
+_BUCKETS = 4
+
+
 class KnotTables:
-    """For real values: a line between each two sorted points, found through a grid of equal buckets."""
+    """For real values: a line between each two sorted points, found through a grid of buckets.
+
+    Histograms crowd near zero, so the buckets are equal in the square root.
+    """
 
     def __init__(self, points: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> None:
         self._columns = np.flatnonzero(weights.any(axis=1))
@@ -36,7 +43,7 @@ class KnotTables:
         ranked = np.take_along_axis(values, order, axis=1).astype(np.float64, copy=False)
         sizes = 2 + np.count_nonzero(np.diff(ranked, axis=1), axis=1)
         self._starts = np.r_[0, np.cumsum(sizes)]
-        self._densities = (sizes - 1) / np.maximum(ranked[:, -1], 1e-290)
+        self._densities = (_BUCKETS * sizes - 2) ** 2 / np.maximum(ranked[:, -1], 1e-290)
         self._tables = _knot_tables(
             ranked,
             order,
@@ -115,7 +122,7 @@ def _knot_tables(
     n_problems = coefficients.shape[1]
     knots = np.full(starts[-1], np.inf)
     lines = np.zeros((starts[-1], n_problems, 2))
-    buckets = np.zeros(starts[-1], np.int64)
+    buckets = np.zeros(_BUCKETS * starts[-1], np.uint32)
     for c in range(len(ranked)):
         first, last = starts[c], starts[c + 1] - 1
         knot = first
@@ -131,15 +138,14 @@ def _knot_tables(
                 lines[first + step + 1, p, 0] += lines[first + step, p, 0]
                 lines[last - step - 1, p, 1] += lines[last - step, p, 1]
         knot = first
-        for bucket in range(last - first):
-            while knots[knot] * densities[c] < bucket:
+        for bucket in range(_BUCKETS * (last + 1 - first)):
+            while np.sqrt(knots[knot] * densities[c]) < bucket:
                 knot += 1
-            buckets[first + bucket] = knot
-        buckets[last] = last
+            buckets[_BUCKETS * first + bucket] = knot
     return knots, lines, buckets
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath={"contract"})
 def _sum_lines(
     X: np.ndarray,
     columns: np.ndarray,
@@ -149,21 +155,36 @@ def _sum_lines(
     lines: np.ndarray,
     buckets: np.ndarray,
 ) -> np.ndarray:
-    result = np.zeros((len(X), lines.shape[1]))
+    n_problems = lines.shape[1]
+    result = np.zeros((len(X), n_problems))
+    # Eight columns are copied at once, which reads each cache line of X once.
+    tile, places = np.empty((8, _QUERY_TILE + 8)), np.empty(_QUERY_TILE, np.uint32)
+    flat = lines.reshape(-1)
     for top in range(0, len(X), _QUERY_TILE):
+        queries, sums = X[top : top + _QUERY_TILE], result[top:].reshape(-1)
         for c in range(len(columns)):
-            last_bucket = starts[c + 1] - starts[c] - 2
-            for i in range(top, min(top + _QUERY_TILE, len(X))):
-                x = X[i, columns[c]]
-                if x > 0:
-                    bucket = starts[c] + int(min(x * densities[c], last_bucket))
-                    low, high = buckets[bucket], buckets[bucket + 1]
-                    while high - low > 3:
-                        middle = (low + high) >> 1
-                        low, high = (middle + 1, high) if knots[middle] < x else (low, middle)
-                    # Most buckets hold three knots at most, and these steps need no branch.
-                    for _ in range(3):
-                        low += knots[low] < x
-                    for p in range(lines.shape[1]):
-                        result[i, p] += lines[low, p, 0] + x * lines[low, p, 1]
+            if c % 8 == 0:
+                group = columns[c : c + 8]
+                for i in range(len(queries)):
+                    for j in range(len(group)):
+                        tile[j, i] = queries[i, np.uint64(group[j])]
+            values, grid = tile[c % 8], buckets[_BUCKETS * starts[c] : _BUCKETS * starts[c + 1]]
+            density, last = densities[c], len(grid) - 2.0
+            for i in range(len(queries)):
+                places[i] = np.int32(min(np.sqrt(values[i] * density), last))
+            for i in range(len(queries)):
+                x, low = values[i], np.uint64(grid[places[i]])
+                low += np.uint64(knots[low] < x)
+                low += np.uint64(knots[low] < x)
+                if knots[low] < x:
+                    high = np.uint64(grid[places[i] + 1])
+                    while low < high:
+                        middle = (low + high) >> np.uint64(1)
+                        low, high = (middle + np.uint64(1), high) if knots[middle] < x else (low, middle)
+                if n_problems == 1:
+                    sums[i] += flat[low + low] + x * flat[low + low + np.uint64(1)]
+                else:
+                    line, total = lines[low], result[top + i]
+                    for p in range(n_problems):
+                        total[p] += line[p, 0] + x * line[p, 1]
     return result

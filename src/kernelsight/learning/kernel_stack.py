@@ -1,5 +1,6 @@
 """The training matrices of all base kernels, as the MKL solver reads them: a few rows at a time."""
 
+from itertools import product
 from typing import Protocol
 
 import numpy as np
@@ -7,9 +8,14 @@ from numba import njit
 
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import KernelSet
-from kernelsight.learning.row_cache import BLOCK_ROWS, add_rows
+from kernelsight.learning.rbf import FLOAT32_FROM, FLOAT32_MAX_COST
+from kernelsight.learning.rbf_stack import RBFStack
+from kernelsight.learning.row_cache import BLOCK_ROWS, add_rows, share_sum
+from kernelsight.learning.threads import parts, share, share_range
 
 STACK_CACHE_BYTES = 3 << 30
+# With fewer samples a block is mostly Python, where threads only queue.
+_THREADS_FROM = 1000
 
 
 class Stack(Protocol):
@@ -17,8 +23,8 @@ class Stack(Protocol):
 
     sizes: np.ndarray
 
-    def combine(self, weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """These samples' rows of `sum_k weights[k] * K_k`."""
+    def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+        """Write these samples' rows of `sum_k weights[k] * K_k` into `rows[slots]`."""
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         """`K_k @ beta` for every k, of shape (n_kernels, n_samples), reading rows where beta is not zero."""
@@ -33,20 +39,23 @@ class DenseStack:
         self._by_kernel = by_kernel.flags.c_contiguous
         self._K = by_kernel if self._by_kernel else np.ascontiguousarray(K)
 
-    def combine(self, weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         if self._by_kernel:
-            return _combine(self._K, weights, samples)
-        rows = np.empty((len(samples), len(self._K)))
-        for row, sample in zip(rows, samples, strict=True):
-            np.dot(self._K[sample], weights, out=row)
-        return rows
+            _share_combine(self._K, weights, samples, rows, slots)
+            return
+
+        def write(part: slice) -> None:
+            for slot, sample in zip(slots[part], samples[part], strict=True):
+                np.dot(self._K[sample], weights, out=rows[slot])
+
+        share_range(write, len(samples), self._K[0].size / 4)
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         samples = np.flatnonzero(beta)
         if self._by_kernel:
             return _products(self._K, samples, beta[samples])
         total = np.zeros(self._K.shape[1:])
-        add_rows(self._K.reshape(len(beta), -1), samples, beta[samples], total.ravel())
+        share_sum(self._K.reshape(len(beta), -1), samples, beta[samples], total.ravel())
         return total.T
 
 
@@ -60,42 +69,73 @@ class ComputedStack:
         self._rows = np.empty((len(kernels), capacity, len(X)))
         self._slot_of = np.full(len(X), -1)
 
-    def combine(self, weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        slots = self._slots(samples)
-        rows = _combine(self._rows, weights, slots)
-        if (slots < 0).any():
-            queries = self._X[samples[slots < 0]]
-            rows[slots < 0] = sum(
-                weights[k] * self._kernels.block(int(k), queries, self._points)
-                for k in np.flatnonzero(weights)
-            )
-        return rows
+    def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+        kept = self._keep(samples)
+        _share_combine(self._rows, weights, kept[kept >= 0], rows, slots[kept >= 0])
+        samples, slots = samples[kept < 0], slots[kept < 0]
+
+        def write(part: slice) -> None:
+            queries = self._X[samples[part]]
+            rows[slots[part]] = sum(weights[k] * self._block(k, queries) for k in np.flatnonzero(weights))
+
+        share(write, self._parts(samples))
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         samples = np.flatnonzero(beta)
-        slots = self._slots(samples)
-        total = _products(self._rows, slots[slots >= 0], beta[samples[slots >= 0]])
-        for part in self._parts(samples[slots < 0]):
-            queries = self._X[part]
-            for k in range(len(total)):
-                total[k] += beta[part] @ self._kernels.block(k, queries, self._points)
-        return total
+        kept = self._keep(samples)
+        totals = _products(self._rows, kept[kept >= 0], beta[samples[kept >= 0]])
+        samples = samples[kept < 0]
 
-    def _slots(self, samples: np.ndarray) -> np.ndarray:
+        def add(k: int) -> None:
+            for part in self._parts(samples):
+                totals[k] += beta[samples[part]] @ self._block(k, self._X[samples[part]])
+
+        if len(samples):
+            share(add, range(len(totals)))
+        return totals
+
+    def _keep(self, samples: np.ndarray) -> np.ndarray:
         """Where these samples' rows are kept, or -1 once there is no room."""
         used = self._slot_of.max() + 1
-        for part in self._parts(samples[self._slot_of[samples] < 0][: self._rows.shape[1] - used]):
-            queries = self._X[part]
-            for k, rows in enumerate(self._rows):
-                rows[used : used + len(part)] = self._kernels.block(k, queries, self._points)
-            self._slot_of[part] = np.arange(used, used + len(part))
-            used += len(part)
+        new = samples[self._slot_of[samples] < 0][: self._rows.shape[1] - used]
+        blocks = [(part, self._X[new[part]]) for part in self._parts(new)] if len(new) else []
+
+        def fill(task: tuple[int, tuple[slice, np.ndarray]]) -> None:
+            k, (part, queries) = task
+            self._rows[k, used:][part] = self._block(k, queries)
+
+        tasks = list(product(range(len(self._rows)), blocks))
+        share(fill, tasks, len(new) * len(self._rows) * len(self._X) * (len(self._X) >= _THREADS_FROM))
+        self._slot_of[new] = np.arange(used, used + len(new))
         return self._slot_of[samples]
 
-    def _parts(self, samples: np.ndarray) -> list[np.ndarray]:
+    def _block(self, k: int | np.integer, queries: np.ndarray) -> np.ndarray:
+        return self._kernels.block(int(k), queries, self._points)
+
+    def _parts(self, samples: np.ndarray) -> list[slice]:
         # Blocks of about 8 MB stay in the processor's cache between the passes that build them.
-        size = min(BLOCK_ROWS, max(32, (1 << 20) // len(self._X)))
-        return [samples[start : start + size] for start in range(0, len(samples), size)]
+        return parts(len(samples), min(BLOCK_ROWS, max(32, (1 << 20) // len(self._X))))
+
+
+def rbf_stack(kernels: KernelSet, X: np.ndarray, cost: float, n_problems: int) -> RBFStack | None:
+    """The stack in single precision, if that is faster, and accurate for coefficients up to `cost`."""
+    if len(X) < FLOAT32_FROM or any(kernel.kind != "rbf" for kernel in kernels.kernels):
+        return None
+    width = sum(map(len, kernels.columns))
+    # It computes a row again for each problem and each new set of weights, which is slow on wide kernels.
+    passes = n_problems * (1 if len(kernels) == 1 else 12)
+    slow = (width / len(kernels) - 32) * (passes - 4) > 500 and passes > 4
+    if slow and 8 * len(kernels) * len(X) ** 2 < 2 * STACK_CACHE_BYTES:
+        return None
+    if 8 * width * len(X) > STACK_CACHE_BYTES or np.abs(np.log10(kernels.scales)).max() > 12:
+        return None
+    pairs = zip(kernels.kernels, kernels.columns, strict=True)
+    groups = [(columns, np.full(len(columns), kernel.gamma)) for kernel, columns in pairs]
+    stack = RBFStack(X - X.mean(axis=0), np.arange(len(X)), groups, kernels.scales)
+    if not stack.is_accurate:
+        return None
+    rounding = (kernels.scales * (1 + stack.squared_norms.mean(axis=0))).max()
+    return stack if cost * rounding <= FLOAT32_MAX_COST else None
 
 
 class DoubledStack:
@@ -105,30 +145,41 @@ class DoubledStack:
         self.sizes, self._stack = stack.sizes, stack
         self._n_samples = n_samples
 
-    def combine(self, weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        distinct, position = np.unique(samples % self._n_samples, return_inverse=True)
-        return np.tile(self._stack.combine(weights, distinct)[position], 2)
+    def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+        for part in parts(len(samples), BLOCK_ROWS):
+            distinct, position = np.unique(samples[part] % self._n_samples, return_inverse=True)
+            halves = np.empty((len(distinct), self._n_samples))
+            self._stack.combine(weights, distinct, halves, np.arange(len(distinct)))
+            rows[slots[part]] = np.tile(halves[position], 2)
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         return np.tile(self._stack.products(beta.reshape(2, -1).sum(axis=0)), 2)
 
 
+def _share_combine(
+    stack: np.ndarray, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray
+) -> None:
+    cost = np.count_nonzero(weights) * rows.shape[1] / 4
+    share_range(lambda part: _combine(stack, weights, samples[part], rows, slots[part]), len(samples), cost)
+
+
 @njit(cache=True, nogil=True, fastmath={"contract"})
-def _combine(rows: np.ndarray, weights: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Rows whose slot is negative stay zero."""
-    result = np.zeros((len(slots), rows.shape[2]))
-    for i in range(len(slots)):
-        total = result[i]
+def _combine(
+    stack: np.ndarray, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray
+) -> None:
+    for i in range(len(samples)):
+        total = rows[slots[i]]
+        for t in range(len(total)):
+            total[t] = 0
         for k in range(len(weights)):
-            if weights[k] != 0 and slots[i] >= 0:
-                row, weight = rows[k, slots[i]], weights[k]
+            if weights[k] != 0:
+                row, weight = stack[k, samples[i]], weights[k]
                 for t in range(len(total)):
                     total[t] += weight * row[t]
-    return result
 
 
-def _products(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    totals = np.zeros((len(rows), rows.shape[2]))
-    for matrix, total in zip(rows, totals, strict=True):
-        add_rows(matrix, slots, factors, total)
+def _products(stack: np.ndarray, samples: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    totals = np.zeros((len(stack), stack.shape[2]))
+    cost = len(samples) * totals.size / 4
+    share(lambda k: add_rows(stack[k], samples, factors, totals[k], 0), range(len(stack)), cost)
     return totals

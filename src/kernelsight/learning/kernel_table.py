@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from kernelsight.learning.kernel_stack import DenseStack
+from kernelsight.learning.row_cache import add_rows
 
 
 class KernelTable:
@@ -49,8 +50,8 @@ class TableStack(DenseStack):
         self._table = table
         self.sizes = table.values[:, held, held].mean(axis=1, dtype=np.float64) * table.scales
 
-    def combine(self, weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        return super().combine(weights * self._table.scales, samples)
+    def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+        super().combine(weights * self._table.scales, samples, rows, slots)
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         return self._table.apply(beta, np.arange(len(self.sizes)))
@@ -68,21 +69,6 @@ def _write(values: np.ndarray, slots: np.ndarray, rows: np.ndarray, scales: np.n
                 values[k, j, slot] = values[k, slot, j]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _sum_rows(rows: np.ndarray, chosen: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
-    # Four streams at once keep more reads from memory in flight.
-    whole = len(chosen) // 4 * 4
-    for i in range(0, whole, 4):
-        p, q, r, s = rows[chosen[i]], rows[chosen[i + 1]], rows[chosen[i + 2]], rows[chosen[i + 3]]
-        a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-        for t in range(len(total)):
-            total[t] += a * p[t] + b * q[t] + c * r[t] + d * s[t]
-    for i in range(whole, len(chosen)):
-        p, a = rows[chosen[i]], factors[i]
-        for t in range(len(total)):
-            total[t] += a * p[t]
-
-
 @njit(cache=True, nogil=True)
 def _apply(
     values: np.ndarray,
@@ -94,7 +80,7 @@ def _apply(
 ) -> None:
     for a in range(len(kernels)):
         row, scale = total[a], scales[kernels[a]]
-        _sum_rows(values[kernels[a]], samples, factors, row)
+        add_rows(values[kernels[a]], samples, factors, row, np.int64(0))
         for t in range(len(row)):
             row[t] *= scale
 
@@ -116,6 +102,6 @@ def _combine(
         # Summing the whole row and then picking from it is faster than picking from each kernel.
         total = work[: slots[a] + 1]
         total[:] = 0.0
-        _sum_rows(rows, chosen, factors, total)
+        add_rows(rows, chosen, factors, total, np.int64(0))
         for c in range(a + 1):
             block[a, c] = block[c, a] = total[slots[c]]

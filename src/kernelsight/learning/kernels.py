@@ -160,7 +160,7 @@ class KernelSet:
 
     def check(self, X: np.ndarray) -> None:
         """Refuse negative values in the columns of histogram kernels. Call it on every new X."""
-        if X.dtype != np.uint8 and self._histogram.any():
+        if X.dtype != np.uint8 and self._histogram.any() and X.min(initial=0) < 0:
             negative = np.flatnonzero(self._histogram & (X.min(axis=0, initial=0) < 0))
             if len(negative):
                 raise ValueError(
@@ -264,7 +264,7 @@ def _positions(columns: Columns, n_features: int, names: np.ndarray | None) -> n
 def _resolved(kernel: Kernel, X: np.ndarray, names: np.ndarray | None, weights: np.ndarray) -> Kernel:
     columns, gamma = _positions(kernel.columns, X.shape[1], names), kernel.gamma
     if gamma is None and kernel.kind == "rbf":
-        gamma = _inverse_variance(X[:, columns], weights)
+        gamma = _inverse_variance(X.take(columns, axis=1), weights)
     elif gamma is None:
         gamma = 1.0 if kernel.kind == "chi2" else 1 / len(columns)
     in_a_run = (np.diff(columns) == 1).all()
@@ -275,7 +275,7 @@ def _resolved(kernel: Kernel, X: np.ndarray, names: np.ndarray | None, weights: 
 
 def _inverse_variance(X: np.ndarray, weights: np.ndarray) -> float:
     shifted = X - X[weights.argmax()].astype(np.float64)
-    shifted -= np.average(shifted, axis=0, weights=weights)
+    shifted -= (weights / weights.sum()) @ shifted
     variance = np.average(np.einsum("ij,ij->i", shifted, shifted), weights=weights)
     if not np.isfinite(variance):
         raise ValueError("X has values too large to square. Scale the features, as StandardScaler does.")

@@ -12,21 +12,26 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelsight.learning.kernel_checks import spread
 from kernelsight.learning.kernel_stack import Stack
-from kernelsight.learning.row_cache import RowCache
+from kernelsight.learning.mkl_hessian import hessian, indefinite
+from kernelsight.learning.one_vs_rest import thinned
+from kernelsight.learning.rbf_stack import RBFStack
+from kernelsight.learning.row_cache import Gram, RowCache
 from kernelsight.learning.svm import SVMSolution, finite, solve_svm
-from kernelsight.learning.weight_rules import NEWCOMERS, Simplex
+from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Simplex
 
+# Beside a stack's own store of rows.
 _CACHE_BYTES = 2 << 30
 # Past this many free support vectors, the Hessian comes from a sample of them.
 _MAX_FREE = 8192
 _MAX_SIZE_RATIO = 1e10
 _LOOSEST, _TIGHTEST = 0.1, 1e-12
 _BACKTRACKS = 12
+# From this many samples, the weights start from their optimum on one sample in four.
+_COARSE_FROM, _COARSE_STEP, _COARSE_TOL = 8000, 4, 0.02
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,37 @@ def solve_mkl(
     `beta` are a warm start: the weights must obey the rule, while `beta` is made feasible here.
     """
     _check_sizes(stack.sizes)
-    rule = rule or Simplex()
+    search, n_iter = _descend(stack, linear, lower, upper, rule or Simplex(), weights, beta, tol, max_iter)
+    if search.gap > tol and search.svm.converged:
+        warnings.warn(
+            f"MKL stopped after {n_iter} iterations at a gap of {search.gap:.2g}, above tol={tol:.2g}. "
+            "Raise max_iter or tol, lower C, or give the kernels like scales with normalize=.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return MKLSolution(search.d, search.beta, search.svm.intercept, search.value, search.gap, n_iter)
+
+
+def _descend(
+    stack: Stack,
+    linear: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    rule: Simplex,
+    weights: np.ndarray | None,
+    beta: np.ndarray | None,
+    tol: float,
+    max_iter: int,
+) -> tuple["_Search", int]:
+    learned = len(stack.sizes) > 1 and not isinstance(rule, Fixed)
+    if isinstance(stack, RBFStack) and weights is None and learned and len(linear) >= _COARSE_FROM:
+        few = thinned(linear, _COARSE_STEP)
+        # With fewer samples, a doubled C comes closest to the same weights.
+        problem = stack.subset(few), linear[few], 2 * lower[few], 2 * upper[few]
+        weights = _descend(*problem, rule, None, None, _COARSE_TOL, max_iter)[0].d
     search = _Search(stack, linear, lower, upper, rule, beta)
-    search.accept(*search.trial(rule.start(stack.sizes) if weights is None else weights, _LOOSEST))
+    first_tol = tol if search.is_plain_svm else _LOOSEST
+    search.accept(*search.trial(rule.start(stack.sizes) if weights is None else weights, first_tol))
     if weights is None and len(stack.sizes) > 2 * NEWCOMERS:
         search.accept(*search.trial(rule.narrowed(search.d, search.gains), _LOOSEST))
 
@@ -75,14 +108,7 @@ def solve_mkl(
                 break
         elif not search.newton_step(tol) and not search.tighten(tol):
             break
-    if search.gap > tol and search.svm.converged:
-        warnings.warn(
-            f"MKL stopped after {n_iter} iterations at a gap of {search.gap:.2g}, above tol={tol:.2g}. "
-            "Raise max_iter or tol, lower C, or give the kernels like scales with normalize=.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return MKLSolution(search.d, search.beta, search.svm.intercept, search.value, search.gap, n_iter)
+    return search, n_iter
 
 
 class _Search:
@@ -103,24 +129,32 @@ class _Search:
         self._unit = np.ptp(linear) / 2 or 1.0
         self.beta = np.zeros(len(linear)) if beta is None else _feasible(beta, lower, upper)
         self._products = np.array(stack.products(self.beta), order="C")
-        self._cache = RowCache(partial(stack.combine, stack.sizes), len(linear), max_bytes=_CACHE_BYTES)
+        single = isinstance(stack, RBFStack)
+        self.is_plain_svm = single and len(stack.sizes) == 1
+        self._cache = (
+            RowCache(len(linear), np.float32) if single else RowCache(len(linear), max_bytes=_CACHE_BYTES)
+        )
+        self._gram: Gram = self._cache
         self._cached_weights: np.ndarray | None = None
         self._damping = 1.0
 
     def trial(self, d: np.ndarray, svm_tol: float) -> tuple[np.ndarray, SVMSolution, float]:
         self._use(d)
         svm = solve_svm(
-            self._cache, self._linear, self._lower, self._upper, self.beta, svm_tol * self._unit,
+            self._gram, self._linear, self._lower, self._upper, self.beta, svm_tol * self._unit,
             response=d @ self._products,
         )  # fmt: skip
         return d, svm, svm_tol
 
     def accept(self, d: np.ndarray, svm: SVMSolution, svm_tol: float) -> None:
-        self._products += finite(self._stack.products(svm.beta - self.beta))
+        if self.is_plain_svm:
+            self._products[0] = (self._linear - svm.gradient) / d[0]
+        else:
+            self._products += finite(self._stack.products(svm.beta - self.beta))
         self.d, self.svm, self.svm_tol, self.beta = d, svm, svm_tol, svm.beta
         self.gains = self._products @ svm.beta / 2
         if (self.gains < -1e-4 * np.abs(self._stack.sizes) * (svm.beta @ svm.beta)).any():
-            raise _indefinite(f"Kernel {self.gains.argmin()}")
+            raise indefinite(f"Kernel {self.gains.argmin()}")
         self.value = svm.objective + self._rule.penalty(d)
         primal = self.value + svm.duality_gap
         self._excess = max(primal - self._rule.lower_bound(d, self.gains, self._linear @ svm.beta), 0)
@@ -138,12 +172,12 @@ class _Search:
         """Move the weights downhill, or return False."""
         gradient = self._rule.gradient(self.d, self.gains)
         used = self._rule.working_set(self.d, gradient)
-        hessian = self._hessian(used)
+        curvature = self._hessian(used)
         # The damping fades with the gap, which keeps Newton's final speed.
         reach = self.d.sum() or 1 / self._stack.sizes.max()
-        hessian += np.diag(self._damping * self._excess / reach**2 + 1e-11 * hessian.diagonal())
+        curvature += np.diag(self._damping * self._excess / reach**2 + 1e-11 * curvature.diagonal())
         target = np.zeros(len(self.d))
-        target[used] = self._rule.newton(self.d[used], gradient[used], hessian, used)
+        target[used] = self._rule.newton(self.d[used], gradient[used], curvature, used)
         slope = min(gradient @ (target - self.d), 0)
         svm_tol = min(self.svm_tol, self._svm_tol_for(self.gap, tol))
         noise = 0.01 * self.svm.duality_gap + 1e-13 * abs(self.value)
@@ -166,46 +200,26 @@ class _Search:
         return max(wanted * min(1, self.svm_tol / max(self.svm_gap, 1e-300)), _TIGHTEST)
 
     def _use(self, d: np.ndarray) -> None:
-        if d is not self._cached_weights:
+        if d is self._cached_weights:
+            return
+        self._cached_weights = d
+        if isinstance(self._stack, RBFStack):
+            self._gram = self._stack.gram(d, self._cache)
+        else:
             self._cache.reset(partial(self._stack.combine, d), len(self.beta))
-            self._cached_weights = d
 
     def _hessian(self, used: np.ndarray) -> np.ndarray:
         free = np.flatnonzero((self.beta > self._lower) & (self.beta < self._upper))
         if len(free) < 2 or not self.d @ self._stack.sizes > 0:
             return np.zeros((len(used), len(used)))
         self._use(self.d)
-        free = self._cache.cached_first(free[spread(len(free), _MAX_FREE)])
-        block = np.empty((len(free), len(free)))
-        for part, slots in self._cache.sweep(free):
-            for row, slot in zip(block[part], slots, strict=True):
-                self._cache.rows[slot].take(free, out=row, mode="clip")
+        free = free[spread(len(free), _MAX_FREE)]
+        free = free[np.argsort(~self._gram.cached[free], kind="stable")]
+        block = np.empty((len(free), len(free)), self._gram.dtype)
+        self._gram.block(free, free, block)
         if not block.any():  # as for a linear kernel on samples of zeros
             return np.zeros((len(used), len(used)))
-        sides = np.vstack([self._products[np.ix_(used, free)], np.ones(len(free))])
-        solved = solve_triangular(_ridged_root(block), sides.T, lower=True, check_finite=False)
-        G, ones = solved[:, :-1], solved[:, -1]
-        G = G - np.outer(ones, ones @ G / (ones @ ones))
-        return G.T @ G
-
-
-def _ridged_root(block: np.ndarray) -> np.ndarray:
-    """A lower Cholesky factor. Duplicates and kernels of low rank make the block singular."""
-    size = max(block.diagonal().mean(), 1e-300)
-    for ridge in (1e-10, 1e-7, 1e-4):
-        block.flat[:: len(block) + 1] += ridge * size
-        try:
-            return cholesky(block.T, lower=True, check_finite=False)
-        except np.linalg.LinAlgError:
-            continue
-    raise _indefinite("The sum of the kernels")
-
-
-def _indefinite(name: str) -> ValueError:
-    return ValueError(
-        f"{name} is not positive semi-definite: the solver met negative curvature. "
-        "Pass similarities (inner products), not distances."
-    )
+        return hessian(block, self._products[np.ix_(used, free)])
 
 
 def _feasible(beta: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

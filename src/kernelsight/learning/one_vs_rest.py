@@ -8,7 +8,11 @@ from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from kernelsight.learning.threads import parts
+
 ClassWeight = Mapping[object, float] | str | None
+
+_BLOCK_BYTES = 1 << 19
 
 
 def encode_labels(
@@ -55,11 +59,28 @@ def merge_duplicates(X: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> t
     nor on whether one is repeated or weighted.
     """
     kept = np.flatnonzero(weights)
-    parts = [X[kept], codes[kept, None].astype(np.float64)]
-    table = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
-    records = table.view(np.dtype((np.void, table.strides[0]))).ravel()
-    _, first, group = np.unique(records, return_index=True, return_inverse=True)
-    return kept[first], np.bincount(group, weights[kept])
+    width = X.shape[1] * X.itemsize
+    table = np.empty((len(kept), width + 8), np.uint8)
+    table[:, width:] = codes[kept, None].astype(np.float64).view(np.uint8)
+    # In blocks, since fresh memory for whole copies of X would take longer than all the rest.
+    blocks = parts(len(kept), 1 + _BLOCK_BYTES // width)
+    for part in blocks:
+        table[part, :width] = np.ascontiguousarray(X[kept[part]]).view(np.uint8)
+    order = table.view(np.dtype((np.void, width + 8))).ravel().argsort(kind="stable")
+    is_first = np.ones(len(kept), bool)
+    for part in blocks:
+        rows = table[order[part.start : part.stop + 1]]
+        is_first[part.start + 1 : part.stop + 1] = (rows[1:] != rows[:-1]).any(axis=1)
+    return kept[order[is_first]], np.bincount(is_first.cumsum() - 1, weights[kept[order]])
+
+
+def thinned(signs: np.ndarray, step: int) -> np.ndarray:
+    """One sample in every `step` of each side, in order."""
+    return np.sort(np.concatenate([np.flatnonzero(side)[::step] for side in (signs > 0, signs < 0)]))
+
+
+def count_problems(n_classes: int) -> int:
+    return n_classes if n_classes > 2 else 1
 
 
 def problem_signs(codes: np.ndarray, n_classes: int) -> np.ndarray:

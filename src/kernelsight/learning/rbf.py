@@ -3,8 +3,13 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kernelsight.learning.row_cache import BLOCK_ROWS
+from kernelsight.learning.threads import parts, share
+
+# Float32 pays only from this many samples, and its rounding error in a decision value grows with C.
+FLOAT32_FROM = FLOAT32_MAX_COST = 1000
 # The product's rounding error is about eps * |a|^2, so float32 is kept to points near the origin.
-_FLOAT32_SQUARED_NORM = 200.0
+FLOAT32_SQUARED_NORM = 200.0
 # Below exp(-60) nothing matters, and denormal numbers would slow all later arithmetic.
 _MIN_EXPONENT = -60.0
 _BLOCK_VALUES = 1 << 20
@@ -18,16 +23,19 @@ class RBF:
 
     def __init__(self, points: np.ndarray, dtype: DTypeLike = np.float64) -> None:
         norms = np.einsum("ij,ij->i", points, points)
-        self.dtype = np.dtype(dtype if norms.max(initial=0) <= _FLOAT32_SQUARED_NORM else np.float64)
+        self.dtype = np.dtype(dtype if norms.max(initial=0) <= FLOAT32_SQUARED_NORM else np.float64)
         self._points = points
         self._right = self._extended(points)
         self._right[:, -2:] = -self._right[:, :-3:-1] / 2
 
-    def rows(self, indices: np.ndarray) -> np.ndarray:
+    def write_rows(self, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         """Rows of the points' own kernel matrix: a source for `RowCache`."""
-        rows = self.against(self._points[indices])
-        rows[np.arange(len(indices)), indices] = 1
-        return rows
+
+        def write(part: slice) -> None:
+            rows[slots[part]] = self.against(self._points[samples[part]])
+
+        share(write, parts(len(samples), BLOCK_ROWS // 2), len(samples) * rows.shape[1])
+        rows[slots, samples] = 1
 
     def against(self, queries: np.ndarray) -> np.ndarray:
         """Kernel values of shape (n_queries, n_points)."""

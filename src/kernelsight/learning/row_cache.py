@@ -1,17 +1,33 @@
 """A bounded cache of kernel rows, so that no learner needs the whole matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from numba import njit
 from numpy.typing import DTypeLike
 
-# Takes sample indices and gives their kernel rows, of shape (len(indices), n_samples).
-RowSource = Callable[[np.ndarray], np.ndarray]
+from kernelsight.learning.threads import parts, share_range
+
+# Takes `samples, rows, slots`, and writes the samples' kernel rows into `rows[slots]`.
+RowSource = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 CACHE_BYTES = 4 << 30
 # Enough rows for BLAS to run at full speed, and few enough that a block is small beside the cache.
 BLOCK_ROWS = 256
+
+
+class Gram(Protocol):
+    """A symmetric kernel matrix, as the SVM solver reads it. `RowCache` explains the members."""
+
+    capacity: int
+    dtype: np.dtype
+
+    @property
+    def cached(self) -> np.ndarray: ...
+    def release(self, samples: np.ndarray) -> None: ...
+    def block(self, samples: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None: ...
+    def dot(self, vector: np.ndarray) -> np.ndarray: ...
 
 
 class RowCache:
@@ -21,15 +37,13 @@ class RowCache:
     to a relative duality gap of 1e-6 and below.
     """
 
-    def __init__(
-        self, source: RowSource, n_samples: int, dtype: DTypeLike = np.float64, max_bytes: int = CACHE_BYTES
-    ) -> None:
-        n_values = max(4 * n_samples, max_bytes // np.dtype(dtype).itemsize)
+    def __init__(self, n_samples: int, dtype: DTypeLike = np.float64, max_bytes: int = CACHE_BYTES) -> None:
+        self.dtype = np.dtype(dtype)
+        n_values = max(4 * n_samples, max_bytes // self.dtype.itemsize)
         self._memory = np.empty(min(n_samples**2, n_values), dtype)
-        self.reset(source, n_samples)
 
     def reset(self, source: RowSource, n_samples: int) -> None:
-        """Change to another kernel, on no more samples than the first, keeping the memory."""
+        """Take up a kernel, on no more samples than the cache was made for, keeping the memory."""
         self.capacity = min(n_samples, len(self._memory) // n_samples)
         self.rows = self._memory[: self.capacity * n_samples].reshape(self.capacity, n_samples)
         self._source = source
@@ -54,9 +68,7 @@ class RowCache:
         oldest = np.argsort(self._last_used, kind="stable")[: len(missing)]
         evicted = self._sample_in[oldest]
         self._slot_of[evicted[evicted >= 0]] = -1
-        for start in range(0, len(missing), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            self.rows[oldest[block]] = self._source(missing[block])
+        self._source(missing, self.rows, oldest)
         self._slot_of[missing] = oldest
         self._sample_in[oldest] = missing
         self._last_used[oldest] = self._clock
@@ -66,36 +78,59 @@ class RowCache:
         """Let new rows overwrite these cached ones before they take up fresh memory."""
         self._last_used[self._slot_of[samples]] = -1
 
-    def cached_first(self, samples: np.ndarray) -> np.ndarray:
-        """Reorder samples so that a sweep over them evicts no row that it has yet to read."""
-        return samples[np.argsort(self._slot_of[samples] < 0, kind="stable")]
-
-    def sweep(self, samples: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield successive parts of any number of distinct samples, each with its slots."""
-        size = min(BLOCK_ROWS, self.capacity)
-        for start in range(0, len(samples), size):
-            part = slice(start, min(start + size, len(samples)))
-            yield part, self.slots(samples[part])
+    def block(self, samples: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+        """Write these columns of distinct samples' rows into `out`."""
+        order = self._cached_first(samples)
+        for part in parts(len(samples), self.capacity):
+            self._gather(self.slots(samples[order[part]]), columns, out, order[part])
 
     def dot(self, vector: np.ndarray) -> np.ndarray:
         """`K @ vector` in float64, reading only the rows where `vector` is not zero."""
-        total = np.zeros(len(vector))
-        samples = self.cached_first(np.flatnonzero(vector))
-        for part, slots in self.sweep(samples):
-            add_rows(self.rows, slots, vector[samples[part]], total)
+        total, samples = np.zeros(len(vector)), np.flatnonzero(vector)
+        samples = samples[self._cached_first(samples)]
+        for part in parts(len(samples), self.capacity // 4 * 4 or self.capacity):
+            share_sum(self.rows, self.slots(samples[part]), vector[samples[part]], total)
         return total
+
+    def _gather(self, slots: np.ndarray, columns: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        share_range(
+            lambda part: _gather(self.rows, slots[part], columns, out, places[part]), len(slots), len(columns)
+        )
+
+    def _cached_first(self, samples: np.ndarray) -> np.ndarray:
+        """An order in which a sweep over the samples evicts no row that it has yet to read."""
+        return np.argsort(self._slot_of[samples] < 0, kind="stable")
+
+
+def share_sum(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
+    """`total += factors @ rows[slots]`, on the training threads."""
+    share_range(
+        lambda part: add_rows(rows, slots, factors, total[part], part.start), len(total), len(slots) / 8, 1024
+    )
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
-    """`total += factors @ rows[slots]`, without copying the rows."""
+def add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray, first: int) -> None:
+    """`total += factors @ rows[slots, first : first + len(total)]`, without copying the rows."""
+    # Four streams at once keep more reads from memory in flight.
     whole = len(slots) - len(slots) % 4
     for k in range(0, whole, 4):
-        p, q, r, s = rows[slots[k]], rows[slots[k + 1]], rows[slots[k + 2]], rows[slots[k + 3]]
+        p, q = rows[slots[k], first:], rows[slots[k + 1], first:]
+        r, s = rows[slots[k + 2], first:], rows[slots[k + 3], first:]
         a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
         for t in range(len(total)):
             total[t] += a * p[t] + b * q[t] + c * r[t] + d * s[t]
     for k in range(whole, len(slots)):
-        row, factor = rows[slots[k]], factors[k]
+        row, factor = rows[slots[k], first:], factors[k]
         for t in range(len(total)):
             total[t] += factor * row[t]
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    rows: np.ndarray, slots: np.ndarray, columns: np.ndarray, out: np.ndarray, places: np.ndarray
+) -> None:
+    for k in range(len(slots)):
+        source, target = rows[slots[k]], out[places[k]]
+        for t in range(len(columns)):
+            target[t] = source[np.uint64(columns[t])]

@@ -17,6 +17,7 @@ from kernelsight.learning.kernel_stack import DoubledStack
 from kernelsight.learning.kernels import Kernel
 from kernelsight.learning.mkl import MKLSolution, solve_mkl
 from kernelsight.learning.sum_model import SumModel, TrainingSet, is_precomputed, report, validate_training
+from kernelsight.learning.threads import training_threads
 from kernelsight.learning.weight_rules import Fixed, Simplex
 from kernelsight.state import State
 
@@ -137,23 +138,22 @@ class SimpleMKLClassifier(ClassifierMixin, _SimpleMKL):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
+    @training_threads()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A sample of weight 2 counts as that sample twice."""
         samples, labels = self._validated(X, y)
         classes, codes, weights = one_vs_rest.encode_labels(labels, sample_weight, self.class_weight)
         repeats = one_vs_rest.sample_weights(sample_weight, len(labels))
-        data = TrainingSet(self, self.kernels, samples, codes, weights, repeats)
+        n_problems = one_vs_rest.count_problems(len(classes))
+        data = TrainingSet(self, self.kernels, samples, codes, weights, repeats, n_problems)
         problems = one_vs_rest.problem_signs(codes[data.samples], len(classes))
-        solutions = [
-            self._solve(
-                data.stack,
-                signs,
-                *one_vs_rest.dual_bounds(signs, self.C * data.weights),
-                weights=d,
-                beta=beta,
-            )
-            for signs, (d, beta) in zip(problems, self._starts(data, len(problems)), strict=True)
-        ]
+
+        def solve(problem: tuple[np.ndarray, tuple[Any, Any]]) -> MKLSolution:
+            signs, (d, beta) = problem
+            bounds = one_vs_rest.dual_bounds(signs, self.C * data.weights)
+            return self._solve(data.stack, signs, *bounds, weights=d, beta=beta)
+
+        solutions = data.solve_each(solve, list(zip(problems, self._starts(data, n_problems), strict=True)))
         self.classes_, self._model = classes, data.model(solutions)
         report(self, solutions)
         return self
@@ -192,6 +192,7 @@ class SimpleMKLRegressor(RegressorMixin, _SimpleMKL):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
+    @training_threads()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A sample of weight 2 counts as that sample twice."""
         if not isinstance(self.epsilon, Real) or not 0 <= float(self.epsilon) < np.inf:

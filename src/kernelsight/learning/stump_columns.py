@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, Self
 
 import numpy as np
-from numba import get_num_threads, njit
+from numba import njit
 from numpy.typing import ArrayLike
 
+from kernelsight.learning.threads import thread_count
 from kernelsight.state import State
 
 N_BINS = 256
@@ -78,9 +79,9 @@ class BinnedColumns:
         self.for_blocks(lambda blocks: _move_up(self.bins[blocks].view(np.uint64), rows))
 
     def for_blocks(self, work: Callable[[slice], None]) -> None:
-        """Share the blocks between threads, as many as Numba is set to use."""
+        """Share the blocks between threads."""
         n_blocks, n_values = len(self.bins), len(self._samples) * self.n_features
-        n_threads = min(get_num_threads(), n_blocks, n_values // _VALUES_PER_THREAD)
+        n_threads = min(thread_count(), n_blocks, n_values // _VALUES_PER_THREAD)
         if n_threads < 2:
             work(slice(0, n_blocks))
             return

@@ -1,5 +1,6 @@
 """From an estimator's input to the MKL solver and back, for features and precomputed stacks alike."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,13 +11,16 @@ from sklearn.utils.validation import validate_data
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.expansion import Expansion
-from kernelsight.learning.kernel_stack import ComputedStack, DenseStack, Stack
+from kernelsight.learning.kernel_stack import ComputedStack, DenseStack, Stack, rbf_stack
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import DTYPES, KernelSet
 from kernelsight.learning.mkl import MKLSolution
 from kernelsight.learning.precomputed import StackExpansion, as_stack, check_training_stack
+from kernelsight.learning.threads import share_problems
 from kernelsight.state import State
 
+# A tighter duality gap needs kernels in double precision.
+FLOAT32_TOL = 1e-4
 MAX_SAMPLES = 100_000
 # The solver holds a few arrays of one value for each sample and kernel.
 MAX_SAMPLES_TIMES_KERNELS = 50_000_000
@@ -91,7 +95,7 @@ class TrainingSet:
     """The solver's view of validated data: `stack` covers the rows `samples` of X, which have `weights`.
 
     Rows of features with equal values and equal `targets` are merged. Kernel scales count each row
-    `repeats` times.
+    `repeats` times. A classifier gives `n_problems`, which allows single precision.
     """
 
     def __init__(
@@ -102,6 +106,7 @@ class TrainingSet:
         targets: np.ndarray,
         weights: np.ndarray,
         repeats: np.ndarray,
+        n_problems: int = 0,
     ) -> None:
         self._X, self._kernels = X, None
         self.stack: Stack
@@ -115,7 +120,17 @@ class TrainingSet:
                 f"{MAX_SAMPLES_TIMES_KERNELS:,}. Use fewer of either."
             )
         self.samples, self.weights = one_vs_rest.merge_duplicates(X, targets, weights)
-        self.stack = ComputedStack(self._kernels, X[self.samples])
+        distinct = X[self.samples]
+        may_round = n_problems and estimator.tol >= FLOAT32_TOL
+        cost = estimator.C * self.weights.max()
+        single = rbf_stack(self._kernels, distinct, cost, n_problems) if may_round else None
+        self.stack = single or ComputedStack(self._kernels, distinct)
+
+    def solve_each(self, solve: Callable[[Any], MKLSolution], problems: Sequence[Any]) -> list[MKLSolution]:
+        if isinstance(self.stack, ComputedStack):
+            # Its store of rows serves one problem at a time.
+            return [solve(problem) for problem in problems]
+        return share_problems(solve, problems, len(self.samples))
 
     def start_from(self, previous: SumModel | None, n_problems: int) -> list[tuple[Any, Any]]:
         """Each problem's warm weights and coefficients, or None. Samples are matched by position in X."""

@@ -19,7 +19,7 @@ import numpy as np
 from numba import njit
 from sklearn.exceptions import ConvergenceWarning
 
-from kernelsight.learning.row_cache import RowCache
+from kernelsight.learning.row_cache import Gram
 
 # A power of two, so that an index into the working set is a bit field.
 _WORKING_SET = 8192
@@ -46,7 +46,7 @@ class SVMSolution:
 
 
 def solve_svm(
-    kernel: RowCache,
+    kernel: Gram,
     linear: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
@@ -66,7 +66,10 @@ def solve_svm(
     gradient = linear - finite(kernel.dot(beta) if response is None else response)
     max_steps = 5_000_000 + 200 * len(beta) if max_steps is None else max_steps
     size = min(_WORKING_SET, kernel.capacity)
-    block = np.empty(size * size, kernel.rows.dtype)
+    memory = np.empty(size * size, kernel.dtype)
+    # Float32 rows are cheap, so fewer and larger rounds pay.
+    eager = kernel.dtype == np.float32
+    pace = max(_NEWCOMERS, eager * len(beta) // 32)
     n_steps = 0
     for round_ in range(_MAX_ROUNDS + 1):
         can_rise, can_fall = beta < upper, beta > lower
@@ -83,19 +86,20 @@ def solve_svm(
                 stacklevel=2,
             )
             break
-        chosen = _working_set(gradient - intercept, can_rise, can_fall, kernel.cached, size)
-        # Rows that never became support vectors go first; `slots` renews those of the working set.
+        known = kernel.cached | (can_rise & can_fall & eager)
+        chosen = _working_set(gradient - intercept, can_rise, can_fall, known, size, pace)
+        # Rows that never became support vectors go first; `block` renews those of the working set.
         kernel.release(np.flatnonzero(kernel.cached & (beta == 0)))
-        slots = kernel.slots(chosen)
-        diagonal = finite(kernel.rows[slots, chosen].astype(np.float64))
+        block = memory[: len(chosen) ** 2].reshape(len(chosen), -1)
+        kernel.block(chosen, chosen, block)
+        diagonal = finite(block.diagonal().astype(np.float64))
         moved = beta[chosen]
         # Polishing one working set is wasted while the samples outside it are far from optimal.
         target = max(0.9 * tol, 0.1 * (top - bottom)) if len(chosen) < len(beta) else 0.9 * tol
         budget = min(max_steps - n_steps, 100_000)
         steps, convex = _optimise_pairs(
-            kernel.rows, slots, chosen, diagonal, block,
-            moved, gradient[chosen], lower[chosen], upper[chosen], target, budget,
-        )  # fmt: skip
+            block, diagonal, moved, gradient[chosen], lower[chosen], upper[chosen], target, budget
+        )
         change = np.zeros(len(beta))
         change[chosen] = moved - beta[chosen]
         response = finite(kernel.dot(change))
@@ -128,7 +132,7 @@ def _intercept(gradient: np.ndarray, free: np.ndarray, top: float, bottom: float
 
 
 def _working_set(
-    residual: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray, cached: np.ndarray, size: int
+    residual: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray, cached: np.ndarray, size: int, pace: int
 ) -> np.ndarray:
     """At most `size` samples, in order, that include the most violating pair."""
     if len(residual) <= min(size, _NEWCOMERS):
@@ -139,7 +143,7 @@ def _working_set(
     known = np.flatnonzero(cached & (violation >= -_NEAR * violation.max()))
     new = np.flatnonzero(~cached & (violation >= 0))
     # The worst violators tend to be neighbours, of which one would do, so take them from all ranks.
-    stride = len(new) // min(_NEWCOMERS, size // 2) + 1
+    stride = len(new) // min(pace, size // 2) + 1
     new = new[np.argsort(-violation[new])[::stride]]
     room = size - 2 - len(new)
     if len(known) > room:
@@ -156,19 +160,10 @@ def _rank(value: float, index: int) -> int:
     return int(((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_INDEX_MASK) | index)
 
 
-@njit(cache=True, nogil=True)
-def _gather(row: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    for t in range(len(out)):
-        out[t] = row[np.uint64(columns[t])]
-
-
 @njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
 def _optimise_pairs(
-    rows: np.ndarray,
-    slots: np.ndarray,
-    chosen: np.ndarray,
-    diagonal: np.ndarray,
     block: np.ndarray,
+    diagonal: np.ndarray,
     beta: np.ndarray,
     gradient: np.ndarray,
     lower: np.ndarray,
@@ -177,8 +172,7 @@ def _optimise_pairs(
     max_steps: int,
 ) -> tuple[int, bool]:
     """Update the working set's `beta` in place. Return the steps taken, and whether all were convex."""
-    n = len(chosen)
-    gathered = np.zeros(n, np.bool_)
+    n = len(block)
     flat = 1e-100
     for t in range(n):
         flat = max(flat, 1e-12 * diagonal[t])
@@ -189,10 +183,7 @@ def _optimise_pairs(
             value = gradient[t]
             best = max(best, _rank(value if beta[t] < upper[t] else -_HUGE, t))
         i = best & _INDEX_MASK
-        row_i = block[i * n : (i + 1) * n]
-        if not gathered[i]:
-            _gather(rows[slots[i]], chosen, row_i)
-            gathered[i] = True
+        row_i = block[i]
 
         top, diagonal_i = gradient[i], diagonal[i]
         best, n_violating = 0, 0
@@ -203,10 +194,7 @@ def _optimise_pairs(
         if n_violating == 0 or beta[i] >= upper[i]:
             return step, True
         j = best & _INDEX_MASK
-        row_j = block[j * n : (j + 1) * n]
-        if not gathered[j]:
-            _gather(rows[slots[j]], chosen, row_j)
-            gathered[j] = True
+        row_j = block[j]
 
         curvature = diagonal_i + diagonal[j] - 2 * row_i[j]
         if curvature < -_INDEFINITE * (abs(diagonal_i) + abs(diagonal[j])):
