@@ -3,23 +3,13 @@
 import matplotlib.pyplot as plt
 import numpy as np
 from common import OUTPUT, print_table, timed
-from mkl_baseline import digits_problem, kernel_matrices, slsqp_mkl
+from mkl_baseline import UPDATES, digits_problem, kernel_matrices, slsqp_mkl, time_updates
 
-from kernelsight import IncrementalMKLClassifier, Kernel, SimpleMKLClassifier
+from kernelsight import Kernel, SimpleMKLClassifier
 
-C, TOL, UPDATES, REFITS = 10, 1e-6, 200, 20
+C, TOL, REFITS = 10, 1e-6, 20
 SIZES = [300, 600, 900, 1200, 1500, 1797]
 METHODS = ["partial_fit", "forget", "Our warm refit", "Our warm refit, kernels given", "SLSQP around SVC"]
-
-
-def time_updates(X: np.ndarray, y: np.ndarray, kernels: list[Kernel]) -> tuple[float, float, float, int]:
-    """Take samples out and put them back one at a time, so that the size stays. Kernel rows are timed."""
-    model = IncrementalMKLClassifier(kernels, C=C, tol=TOL).fit(X, y)
-    adds, forgets = [], []
-    for i in np.random.default_rng(0).permutation(len(X))[:UPDATES]:
-        forgets.append(timed(lambda i=i: model.forget([i]))[1])
-        adds.append(timed(lambda i=i: model.partial_fit(X[i : i + 1], y[i : i + 1]))[1])
-    return np.mean(adds), np.mean(forgets), model.objective_[0], model.n_rescues_
 
 
 def time_warm_refits(kernels: list[Kernel] | str, X: np.ndarray, y: np.ndarray, count: int) -> float:
@@ -37,12 +27,12 @@ def main() -> None:
     order = np.random.default_rng(0).permutation(len(X))
     X, y = X[order], y[order]
     # These compile.
-    time_updates(X[:60], y[:60], kernels)
+    time_updates(X[:60], y[:60], kernels, C, TOL)
     time_warm_refits(kernels, X[:60], y[:60], 1)
     time_warm_refits("precomputed", np.moveaxis(kernel_matrices(kernels, X[:60]), 0, 2), y[:60], 1)
     times, rows = [], []
     for n in SIZES:
-        add, forget, objective, rescues = time_updates(X[:n], y[:n], kernels)
+        add, forget, objective, rescues = time_updates(X[:n], y[:n], kernels, C, TOL)
         matrices = kernel_matrices(kernels, X[:n])
         warm = time_warm_refits(kernels, X[:n], y[:n], REFITS)
         given = time_warm_refits("precomputed", np.moveaxis(matrices, 0, 2), y[:n], UPDATES)

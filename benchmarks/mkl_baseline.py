@@ -4,14 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from common import DATA
+from common import DATA, timed
 from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
+from kernelsight.learning.incremental import IncrementalMKLClassifier
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import Kernel, KernelSet
+
+UPDATES = 200
 
 
 def digits_problem() -> tuple[np.ndarray, np.ndarray, list[Kernel]]:
@@ -45,6 +48,18 @@ def kernel_matrices(kernels: list[Kernel], X: np.ndarray) -> np.ndarray:
     for k, matrix in enumerate(matrices):
         matrix[:] = fitted.block(k, X, points)
     return matrices
+
+
+def time_updates(
+    X: np.ndarray, y: np.ndarray, kernels: list[Kernel], C: float, tol: float
+) -> tuple[float, float, float, int]:
+    """Take samples out and put them back one at a time, so that the size stays. Kernel rows are timed."""
+    model = IncrementalMKLClassifier(kernels, C=C, tol=tol).fit(X, y)
+    adds, forgets = [], []
+    for i in np.random.default_rng(0).permutation(len(X))[:UPDATES]:
+        forgets.append(timed(lambda i=i: model.forget([i]))[1])
+        adds.append(timed(lambda i=i: model.partial_fit(X[i : i + 1], y[i : i + 1]))[1])
+    return np.mean(adds), np.mean(forgets), model.objective_[0], model.n_rescues_
 
 
 def slsqp_mkl(matrices: np.ndarray, y: np.ndarray, C: float, tol: float) -> tuple[np.ndarray, float, float]:

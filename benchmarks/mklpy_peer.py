@@ -1,4 +1,4 @@
-"""Print the seconds that EasyMKL takes. `mkl_speed.py` runs this in MKLpy's environment."""
+"""Print the seconds that EasyMKL takes. `speed.py` runs this in MKLpy's environment."""
 
 import sys
 import time
