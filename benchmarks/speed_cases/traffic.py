@@ -14,6 +14,7 @@ import numba
 from common import DATA, OUTPUT, timed
 
 from kernelsight import TrafficDetector, detect_into, read_frames, train_traffic
+from kernelsight.traffic.training import TrainingSettings
 from speed_cases import Case, Timing, command, peak_mb
 
 TOLL_ROAD = DATA / "traffic/tollroad"
@@ -85,18 +86,19 @@ def on_two_threads(clip):
 
 
 def training(photos):
+    train = partial(train_traffic, settings=TrainingSettings(scenes=10 * photos, samples=5 * photos))
     with tempfile.TemporaryDirectory() as folder:
         for kind in "car", "bus", "background":
             (Path(folder) / kind).mkdir()
             for photo in sorted((DATA / "traffic/generic-ccby" / kind).iterdir())[: photos // 3]:
                 (Path(folder) / kind / photo.name).symlink_to(photo)
-        ours, peak = timed(lambda: train_traffic(folder))[1], peak_mb()
+        ours, peak = timed(lambda: train(folder), 2)[1], peak_mb()
         use_threads(1)
-        return Timing(f"{photos} photos", ours, timed(lambda: train_traffic(folder))[1], peak)
+        return Timing(f"{photos} photos", ours, timed(lambda: train(folder))[1], peak)
 
 
 NOON, MORNING, JAM = (TOLL_ROAD / name for name in ("day-noon", "day-morning", "day-rain-jam"))
-UNSEEN = next((DATA / "traffic/unlabelled").glob("*.mp4"), None)
+UNSEEN = DATA / "traffic/unlabelled/ua_detrac_intersection.mp4"
 CASES = [
     Case("Traffic, adapted", "API", partial(through_api, NOON, THREADS), (1, 10), "YOLO11n", 2),
     Case("Traffic, adapted, one thread", "API", partial(through_api, NOON, 1), (1,), "YOLO11n", 2),

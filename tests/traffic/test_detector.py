@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from kernelsight import count, write_run
 from kernelsight.analysis.evaluation import Rules, evaluate
 from kernelsight.detections import gather
 from kernelsight.errors import InputError
@@ -121,6 +122,14 @@ def test_it_recovers_from_a_cut(watched, go_on):
     truth = JUNCTION.truth
     mirrored = truth.replace(xyxy=truth.xyxy[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (SIZE[0], 0, SIZE[0], 0))
     assert score(results, mirrored, 120).ap > score(watched[0], truth, 120, 139).ap - 0.15
+
+
+def test_counting_names_a_cut(model, tmp_path):
+    images = [*footage()[:12], *(np.ascontiguousarray(image[::-1]) for image in footage()[12:22])]
+    detector = TrafficDetector(model, min_height=SMALLEST)
+    results = detector.run(Frame.from_array(image, index) for index, image in enumerate(images))
+    write_run(tmp_path, results, scene="traffic", inputs=[], model={}, options=detector.options)
+    assert "changed completely at frame 17" in " ".join(count(tmp_path, "line:0,200,400,200").notes)
 
 
 def test_an_empty_road_teaches_no_vehicle(model):
