@@ -113,7 +113,8 @@ def test_the_scan_gives_the_highest_peaks_of_a_plain_correlation():
         squares, responses = pyramid.scan(templates, count)
         assert_allclose(responses, pyramid.windows(squares) @ templates.T, atol=1e-3)
         assert_allclose(np.sort(responses[:, 0]), np.sort(peaks)[-count:], atol=1e-3)
-    assert len(pyramid.scan(templates, 10_000, least=5.0)[0]) == np.sum(np.array(peaks) > 5)
+    ranked = np.sort(peaks)[::-1]
+    assert [len(pyramid.scan(templates, 20, ranked[rank] + 1e-3)[0]) for rank in (3, 14, 30)] == [10, 14, 20]
 
 
 def test_motion_changes_only_its_own_channels_and_only_where_it_is():

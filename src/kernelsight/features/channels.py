@@ -62,11 +62,13 @@ class Pyramid:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Slide the first of some linear templates over every cell of every level.
 
-        Returns the square boxes of its highest peaks over `least`, and each template's response there.
+        Returns the square boxes of its `count` highest peaks, and each template's response there. Of the
+        lower half, those under `least` are left out.
         """
         aligned = aligned_zeros(templates.shape)
         aligned[:] = templates
-        peaks = _scan(self.cells, self.layout, aligned, least)
+        peaks = _scan(self.cells, self.layout, aligned)
+        count = min(max(np.count_nonzero(peaks[:, 0] > least), count // 2), count)
         if len(peaks) > count:
             peaks = peaks[np.sort(np.argpartition(-peaks[:, 0], count)[:count])]
         return _at_peaks(self.cells, self.layout, self.steps, aligned, peaks)
@@ -125,7 +127,7 @@ def _sample(
 
 
 @njit(cache=True, nogil=True)
-def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray, least: float) -> np.ndarray:
+def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray) -> np.ndarray:
     """Rows of score, level, column and row, for the windows that beat their four neighbours."""
     peaks, count = np.empty((len(cells) // 2 + len(layout), 4)), 0
     for level in range(len(layout)):
@@ -157,7 +159,7 @@ def _scan(cells: np.ndarray, layout: np.ndarray, template: np.ndarray, least: fl
                     max(scores[y, x + 1], scores[y + 1, x]),
                     max(scores[y + 2, x + 1], scores[y + 1, x + 2]),
                 )
-                if top > max(before, least) and top >= after:
+                if top > before and top >= after:
                     peaks[count, 0], peaks[count, 1], peaks[count, 2], peaks[count, 3] = top, level, x, y
                     count += 1
     return peaks[:count]

@@ -201,7 +201,9 @@ class TrafficDetector(Detector):
     def _search_globally(self, scene: Scene) -> Detections:
         model = self.model
         boxes = model.proposer.propose(scene.pyramid, scene.shape, MOST_BOXES).boxes
-        odds, by_class = model.judge(model.describe(scene, boxes, model.needed, True), model.class_names)
+        odds, by_class = model.judge(
+            model.describe(scene, boxes, model.needed, len(boxes)), model.class_names
+        )
         scores = expit(fade_small(boxes, xyxy.discount_nested(boxes, odds)))
         return Detections(
             boxes, confidence=scores, class_id=by_class.argmax(1), class_names=model.class_names

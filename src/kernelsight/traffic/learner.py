@@ -1,5 +1,6 @@
 """All that the detector learns of one camera, and how each frame adds to it."""
 
+import sys
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
@@ -42,6 +43,7 @@ _LESSON_SECONDS = (0.19, 0.99)
 _LESSONS_TO_KNOW = (100, 150)
 # In box sizes. The scan finds faster vehicles anyway, and a guess at them only blurs its boxes.
 _EXPECTED_REACH = 0.5
+_BOXES_WITH_WORDS = 16
 _PARTS = {"layout": Layout, "linker": Linker, "journal": Journal, "local": LocalClassifier}
 _VALUES = (
     *("class_names", "taught_names", "view", "frames", "lessons", "next_lesson", "last_taught"),
@@ -99,7 +101,9 @@ class Learner:
     def study(self, glimpse: Glimpse, advice: Advice | None, index: int) -> Sightings:
         """Score the frame, and only then learn from it."""
         is_lesson = not glimpse.is_strange and (advice is not None or glimpse.time >= self.next_lesson)
-        seen, feedback = score(self, glimpse, advice, is_lesson), Feedback(glimpse.view, glimpse.time)
+        # Beside a teacher's cost, words for all are cheap, and they tell its classes apart.
+        with_words = sys.maxsize if self.has_teacher else _BOXES_WITH_WORDS * is_lesson
+        seen, feedback = score(self, glimpse, advice, with_words), Feedback(glimpse.view, glimpse.time)
         self.frames += 1
         if not glimpse.is_strange:
             sure = sure_vehicles(seen, self.settings)
@@ -110,7 +114,7 @@ class Learner:
                 self._learn(glimpse, seen, sure, advice, index, feedback)
         if self.settings.tracks:
             feedback.expected = self.linker.predicted(glimpse.time + 2 * glimpse.elapsed, _EXPECTED_REACH)[1]
-        feedback.knows_view = self.lessons >= _LESSONS_TO_KNOW[0]
+        feedback.knows_view = self.lessons >= _LESSONS_TO_KNOW[0] and not self.has_teacher
         feedback.sizes, feedback.has_teacher = self.layout.sizes, self.has_teacher
         self.scout.tell(glimpse, feedback)
         return seen

@@ -27,7 +27,7 @@ class Sightings:
     """A frame's boxes with all that is known of each. Odds are logarithms.
 
     `endorsed` marks the boxes whose track a teacher has confirmed. `reported_odds` also heed the
-    local refiner, which is the better judge but must not mark its own lessons.
+    local refiner and the distance travelled, which the choice of lessons weighs in its own way.
     """
 
     boxes: np.ndarray

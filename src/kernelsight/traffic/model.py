@@ -27,8 +27,6 @@ from kernelsight.traffic.scenes import Scene
 
 BUNDLED = Path(__file__).parents[1] / "models" / "traffic.safetensors"
 
-_BOXES_WITH_WORDS = 16
-
 
 @dataclass(frozen=True)
 class TrafficModel:
@@ -60,15 +58,14 @@ class TrafficModel:
         windows = scene.pyramid.windows(boxes)
         return np.hstack([scan_view(self.proposer, windows), motion_view(windows)])
 
-    def describe(self, scene: Scene, boxes: np.ndarray, needed: np.ndarray, thorough: bool) -> np.ndarray:
+    def describe(self, scene: Scene, boxes: np.ndarray, needed: np.ndarray, with_words: int) -> np.ndarray:
         """uint8 rows for the kernels, of which the appearance kernels outside the mask `needed` may be empty.
 
         Visual words take five times as long as all else and get a tenth of the weight, so only the first
-        boxes get them, and only if `thorough`. An empty histogram adds nothing to a decision.
+        `with_words` boxes get them. An empty histogram adds nothing to a decision.
         """
-        first = _BOXES_WITH_WORDS if thorough else 0
         rows = np.zeros((len(boxes), MOTION_COLUMNS.stop), np.uint8)
-        for part, grey in (slice(first), False), (slice(first, None), True):
+        for part, grey in (slice(with_words), False), (slice(with_words, None), True):
             if len(boxes[part]):
                 wanted = needed & ~(Descriptors.has_words & grey)
                 self.descriptors.fill(rows[part], cut_crops(scene, boxes[part], grey), wanted)

@@ -56,7 +56,7 @@ class Proposer:
         least_odds: float = -np.inf,
     ) -> Proposals:
         """`expected` are further boxes to start from, such as where tracks should be. A box
-        far from the usual `sizes` gives way to others. The scan's peaks under `least_odds` are not tried."""
+        far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`."""
         area = shape[0] * shape[1] / (640 * 480)
         squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])

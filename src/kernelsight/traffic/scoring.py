@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LOCAL_SLOPE = 3.0
 _REFINER_SHARE = 0.25
+_UNTRAVELLED_COST = 0.4
 _ODDNESS_COST = 6.0
 _NEW_TRACK_COST = 0.5
 _SCENERY_COST = 1.2
@@ -28,8 +29,8 @@ _LARGE_VEHICLES = ("bus", "truck", "lorry")
 _HISTORY_SHARE = 0.4
 
 
-def score(learner: "Learner", glimpse: Glimpse, advice: Advice | None, thorough: bool) -> Sightings:
-    """Also links the boxes to the learner's tracks. See `TrafficModel.describe` for `thorough`."""
+def score(learner: "Learner", glimpse: Glimpse, advice: Advice | None, with_words: int) -> Sightings:
+    """Also links the boxes to the learner's tracks. See `TrafficModel.describe` for `with_words`."""
     settings, layout, scene = learner.settings, learner.layout, glimpse.scene
     boxes, scores, told = glimpse.proposals.boxes.copy(), glimpse.proposals.scores, np.empty(0)
     if not learner.has_teacher:
@@ -41,7 +42,7 @@ def score(learner: "Learner", glimpse: Glimpse, advice: Advice | None, thorough:
     if advice is not None:
         own, told = xyxy.best_overlap(boxes, advice.vehicles)[1] < 0.5, advice.scores
         boxes, scores = np.vstack([advice.vehicles, boxes[own]]), np.append(told, scores[own])
-    odds, global_odds, class_id = _classify(learner, scene, boxes, told, thorough)
+    odds, global_odds, class_id = _classify(learner, scene, boxes, told, with_words)
     odds = xyxy.discount_nested(boxes, odds - _ODDNESS_COST * oddness(layout.sizes, boxes))
     links = learner.linker.link(Detections(boxes, confidence=expit(odds)), glimpse.time)
     endorsed_as, ground = learner.endorsed_classes(links.track), layout.under(boxes)
@@ -54,16 +55,21 @@ def score(learner: "Learner", glimpse: Glimpse, advice: Advice | None, thorough:
     odds += _ENDORSED_GAIN * endorsed
     share = _REFINER_SHARE * settings.tune_scan * learner.local.trust
     reported = odds + share * (odds_of(scores) - global_odds) * ~ground.is_fixture
+    if settings.tracks:
+        # Where traffic passes, what has not travelled is more often glare than a vehicle.
+        reported -= (
+            _UNTRAVELLED_COST * np.maximum(1.5 - links.travel, 0) * ~(ground.is_fixture | ground.is_scenery)
+        )
     class_id = np.where(endorsed, endorsed_as, class_id)
     return Sightings(boxes, class_id, odds, scores, links, ground, endorsed, reported)
 
 
 def _classify(
-    learner: "Learner", scene: Scene, boxes: np.ndarray, told: np.ndarray, thorough: bool
+    learner: "Learner", scene: Scene, boxes: np.ndarray, told: np.ndarray, with_words: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Joint and global log odds, and classes. A teacher's scores stand in for the first global ones."""
     model, local, names = learner.model, learner.local, learner.class_names
-    rows = model.describe(scene, boxes, model.needed | local.needed, thorough)
+    rows = model.describe(scene, boxes, model.needed | local.needed, with_words)
     global_odds, global_classes = model.judge(rows, names)
     global_odds[: len(told)] = odds_of(told)
     margins, local_classes = read_decisions(local.mkl, rows, names)

@@ -15,7 +15,7 @@ from kernelsight.traffic.local_scan import LocalScan
 from kernelsight.traffic.proposer import MOST_BOXES, Proposals, Proposer
 from kernelsight.traffic.scenes import Scene
 
-# A scan that is tuned to the view puts every vehicle above these log odds.
+# A self-taught scan that knows the view puts nearly every vehicle above these log odds.
 _LEAST_TUNED_ODDS = 0.0
 
 
@@ -49,7 +49,7 @@ class Feedback:
 
     Attributes
     ----------
-    knows_view : whether the scan has had enough lessons to be trusted.
+    knows_view : whether the scan has taught itself enough to be trusted.
     expected : where its slow tracks should be two frames later.
     sizes : the plane of usual vehicle sizes, or None.
     grey, passing : the frame, if the background may learn from it, and the vehicles to leave out.
