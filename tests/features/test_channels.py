@@ -83,7 +83,7 @@ def test_a_coarser_level_is_like_the_finest_of_a_smaller_picture():
     image = cv2.resize(picture(), None, fx=4, fy=4)
     halved = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     coarse, fine = padded_level(pyramid_of(image), 2), padded_level(pyramid_of(halved), 0)
-    assert np.corrcoef(coarse.ravel(), fine.ravel())[0, 1] > 0.95
+    assert np.corrcoef(coarse.ravel(), fine.ravel())[0, 1] > 0.9995
 
 
 def test_windows_equal_bilinear_sampling_inside_and_outside_the_picture():

@@ -40,7 +40,10 @@ def fill_levels(
     # Darker footage has weaker edges, so the floor under the contrast follows the light.
     floor = np.float32(2.0 + 0.025 * (red + green + blue) / len(flat))
     tints, one = colours.reshape(len(colours), -1), np.int64(1)  # a literal would be compiled apart
+    # Each level is made from the one an octave above it, since smaller steps would blur more.
+    finer = (grey, background, tints)
     for level in range(len(layout)):
+        (grey, background, tints), finer = finer, (grey, background, tints)
         start, rows, columns = layout[level, 0], layout[level, 1] - 2 * PAD, layout[level, 2] - 2 * PAD
         grey, tints = (
             _resized(grey, CELL_PX * rows, CELL_PX * columns, one),
