@@ -11,7 +11,7 @@ from kernelsight.learning.rbf_stack import RBFStack
 from kernelsight.learning.row_cache import RowCache
 
 
-@pytest.mark.parametrize(("n", "width"), [(1, 1), (33, 3), (150, 300), (1101, 7)])
+@pytest.mark.parametrize(("n", "width"), [(1, 1), (33, 3), (150, 300), (2601, 7)])
 def test_rows_blocks_and_products_match_plain_distances(n, width):
     rng = np.random.default_rng(n)
     points, samples = rng.normal(size=(n + 5, width)), rng.permutation(n + 5)[:n]
@@ -29,6 +29,9 @@ def test_rows_blocks_and_products_match_plain_distances(n, width):
     gram.block(rows, columns, block)
     np.testing.assert_allclose(block, K[np.ix_(rows, columns)], atol=3e-6)
     np.testing.assert_allclose(gram.dot(beta), K @ beta, atol=1e-4)
+    leading, written = np.arange(n - n // 10), np.empty((n, n), np.float32)
+    stack.combine(weights, leading, written, leading)
+    np.testing.assert_allclose(written[leading], K[leading], atol=3e-6)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def _direction(
     free = (x > 0) | (gradient < 0)
     metric = (x + _FLOOR * x.mean()) * free
     pairs = [(s * free, y * free) for s, y in history]
-    pairs = [(s, y) for s, y in pairs if s @ y > 1e-8 * np.linalg.norm(s) * np.linalg.norm(y)]
+    pairs = [(s, y) for s, y in pairs if s @ y > 1e-8 * (s @ s) ** 0.5 * (y @ y) ** 0.5]
     direction = -gradient * free
     if not pairs:
         direction *= metric

@@ -36,7 +36,7 @@ class GMKLObjective:
         self._points, self._signs, self._costs = points, signs, costs
         self._prices, self._power = prices, power
         self._x = self._exact_x = self._gradient = np.zeros(points.shape[1])
-        self._samples = self._near_margin = np.arange(len(points))
+        self._samples = self._near_margin = self._everyone = np.arange(len(points))
         self._cache = RowCache(len(points), points.dtype)
 
     def value(self, x: np.ndarray) -> float:
@@ -46,9 +46,11 @@ class GMKLObjective:
 
     def exact_value(self, x: np.ndarray, svm_tol: float = 1e-3) -> float:
         """The value on all samples; `beta` and `intercept` are then the SVM for `x`."""
-        value = self._solve(x, np.arange(len(self._points)), svm_tol)
-        margins = self._signs * (self._response + self.intercept)
-        self._near_margin = np.flatnonzero((margins < 1 + _MARGIN_BAND) | (self.beta != 0))
+        value = self._solve(x, self._everyone, svm_tol)
+        samples = self._samples
+        margins = self._signs[samples] * (self._response + self.intercept)
+        near = (margins < 1 + _MARGIN_BAND) | (self.beta[samples] != 0)
+        self._near_margin, self._everyone = samples[near], np.r_[samples[near], samples[~near]]
         self._exact_x = x
         return value
 
@@ -63,6 +65,8 @@ class GMKLObjective:
         return self._gradient
 
     def _solve(self, x: np.ndarray, samples: np.ndarray, svm_tol: float) -> float:
+        # With the support vectors first, half of their square is mirrored, and later reads lie together.
+        samples = samples[np.argsort(self.beta[samples] == 0, kind="stable")]
         self._x, self._samples = x, samples
         self._gram = self._new_gram()
         signs = self._signs[samples]

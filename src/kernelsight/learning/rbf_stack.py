@@ -15,14 +15,19 @@ from numba.extending import intrinsic
 from kernelsight.lanes import LANES, aligned_zeros, load, multiply_add, spread, store
 from kernelsight.learning.rbf import FLOAT32_SQUARED_NORM
 from kernelsight.learning.row_cache import Gram, RowCache
-from kernelsight.learning.threads import share_range
+from kernelsight.learning.threads import parts, share, share_range
 
 # Four queries meet a panel of this many points at a time.
 _PANEL = 2 * LANES
 # A value costs about as much as this many more features, and a feature this many nanoseconds.
 _OVERHEAD, _FEATURE_COST = 14, 0.01
-# Up to this many nanoseconds, computing a value again beats keeping it.
+# Up to this many nanoseconds, computing a value again beats reading it from memory,
 _CHEAP = 0.6
+# and up to half of that from the processor's cache, which holds the rows of about this many samples.
+_FEW = 2500
+# From this many nanoseconds, mirroring a value beats computing it.
+_COSTLY = 1.5
+_STRIP = 4 * _PANEL
 # Adding this leaves a float32's nearest integer in its low bits.
 _ROUNDER = 1.5 * 2**23
 _NO_ROWS, _NO_SLOTS, _NO_TOTAL = np.empty((0, 0), np.float32), np.empty(0, np.int64), np.empty(0)
@@ -49,6 +54,7 @@ class RBFStack:
         # With this factor the kernel is 2 ** (a @ b - a @ a / 2 - b @ b / 2).
         factors = np.sqrt(2 * np.log2(np.e) * gammas).astype(points.dtype)
         self._starts = np.cumsum([0, *(len(group) for group, _ in groups)])
+        self._costs = (np.diff(self._starts) + _OVERHEAD) * _FEATURE_COST
         self._table = np.empty((len(samples), len(columns)), np.float32)
         self._norms = np.empty((len(groups), len(samples)), np.float32)
 
@@ -69,13 +75,30 @@ class RBFStack:
 
     def gram(self, weights: np.ndarray, cache: RowCache) -> Gram:
         """The weighted sum as the SVM solver reads it: through `cache`, if that pays."""
-        if self._cost(weights) <= _CHEAP:
+        if self._cost(weights) <= (_CHEAP if self.n_samples > _FEW else _CHEAP / 2):
             return _Uncached(self, weights)
         cache.reset(partial(self.combine, weights), self.n_samples)
         return cache
 
     def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
-        self._write(weights, samples, self._everyone, rows, slots)
+        n, cost = len(samples), self._cost(weights)
+        if cost < _COSTLY or (samples != np.arange(n)).any() or (slots != samples).any():
+            self._write(weights, samples, self._everyone, rows, slots)
+            return
+
+        def write_and_mirror(strip: slice) -> None:
+            # The leading rows begin with a symmetric square.
+            self._run(
+                weights,
+                samples[strip],
+                self._everyone,
+                slice(strip.start, self.n_samples),
+                rows,
+                slots[strip],
+            )
+            rows[strip.stop : n, strip] = rows[strip, strip.stop : n].T
+
+        share(write_and_mirror, parts(n, _STRIP), n * self.n_samples * cost)
 
     def block(self, weights: np.ndarray, samples: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
         self._write(weights, samples, self._panels(columns), out, np.arange(len(samples)))
@@ -108,15 +131,24 @@ class RBFStack:
         rows: np.ndarray,
         slots: np.ndarray,
     ) -> None:
-        ones, scaled = np.ones(len(samples)), weights * self.sizes
+        cost = len(samples) * self._cost(weights)
+        share_range(
+            lambda part: self._run(weights, samples, panels, part, rows, slots), rows.shape[1], cost, _PANEL
+        )
 
-        def write(part: slice) -> None:
-            _evaluate(
-                self._table, self._norms, samples, ones, *panels, self._starts, scaled,
-                part.start, part.stop, rows, slots, _NO_TOTAL,
-            )  # fmt: skip
-
-        share_range(write, rows.shape[1], len(samples) * self._cost(weights), _PANEL)
+    def _run(
+        self,
+        weights: np.ndarray,
+        samples: np.ndarray,
+        panels: tuple[np.ndarray, np.ndarray],
+        columns: slice,
+        rows: np.ndarray,
+        slots: np.ndarray,
+    ) -> None:
+        _evaluate(
+            self._table, self._norms, samples, np.ones(len(samples)), *panels, self._starts,
+            weights * self.sizes, columns.start, columns.stop, rows, slots, _NO_TOTAL,
+        )  # fmt: skip
 
     def _panels(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Features as (panel, feature, point in panel), and norms. The first samples fill the last panel."""
@@ -130,7 +162,7 @@ class RBFStack:
         return panels, self._norms.take(padded.ravel(), axis=1)
 
     def _cost(self, weights: np.ndarray) -> float:
-        return float((np.diff(self._starts) + _OVERHEAD) @ (weights != 0)) * _FEATURE_COST
+        return float(self._costs @ (weights != 0))
 
 
 class _Uncached:
