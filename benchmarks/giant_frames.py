@@ -113,7 +113,7 @@ def cpu_seconds(work):
 
 def run(path, warm_up, parked):
     """The results, the length, CPU seconds for the survey and from files to CSV, and the peak memory."""
-    Mesh(blank := np.ones((CELL, CELL), np.uint8)).align(blank, np.eye(3))
+    Mesh(blank := np.ones((CELL, CELL), np.uint8)).align(blank, np.eye(3), blank.copy())
     AerialDetector(parked=parked).detect(list(read_frames(warm_up))[:3])
     detector, frames, results = (
         AerialDetector(parked=parked),

@@ -1,12 +1,14 @@
+import cv2
 import numpy as np
 import pytest
 
 from kernelsight.aerial.background import build_scene
 from kernelsight.aerial.candidates import find_candidates
+from kernelsight.aerial.warping import warp_by_homography
 from kernelsight.features.median import NO_DATA, medians
 
 
-@pytest.mark.parametrize("count", range(2, 9))
+@pytest.mark.parametrize("count", range(2, 12))
 def test_median_ignores_missing_pixels(count):
     random = np.random.default_rng(count)
     image = random.integers(1, 256, (9, 70), dtype=np.uint8)
@@ -34,3 +36,17 @@ def test_ground_that_is_not_shared_gives_no_candidates(flight_images):
     shift = np.array([[1.0, 0, 100], [0, 1, 0], [0, 0, 1]])
     scene = build_scene(image, [np.roll(image, -100, axis=1)] * 4, [shift] * 4, [-1, 1, -2, 2], 20)
     assert len(find_candidates(scene)) == 0
+
+
+@pytest.mark.parametrize("degrees", [0, 0.7, 25])
+def test_the_warp_equals_opencvs_where_there_is_data(flight_images, degrees):
+    image = cv2.GaussianBlur(flight_images[0][:, :-5], (0, 0), 1).clip(1)
+    image[100:150, 100:150] = NO_DATA
+    homography = np.vstack([cv2.getRotationMatrix2D((90, 300), degrees, 1.003), [1e-5, -2e-5, 1]])
+    warp_by_homography(image, homography, warped := np.empty_like(image))
+    expected, share = (
+        cv2.warpPerspective(each.astype(np.float32), homography, image.shape[::-1])
+        for each in (image, image > 0)
+    )
+    assert np.abs(warped - expected)[warped != NO_DATA].max() < 2.5
+    assert (share[warped != NO_DATA] > 0.75).all() and (warped[share > 0.999] == NO_DATA).mean() < 0.005

@@ -9,6 +9,7 @@ from kernelsight import AerialDetector, Frame, InputError, InputWarning, evaluat
 from kernelsight.analysis.evaluation import AERIAL
 from kernelsight.detections import gather
 from kernelsight.features.registration import project
+from kernelsight.frame import Header
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.flight import Flight
 
@@ -116,3 +117,17 @@ def test_accuracy_on_real_footage(shared, tmp_path):
         pairs.append((tmp_path / folder.name / "detections.csv", folder / "truth.csv"))
     figures = runpy.run_path(str(shared / "score.py"))["score"]("aerial", pairs)
     assert figures["f1"] >= 0.93 and figures["iou"] >= 0.7
+
+
+def test_the_run_takes_over_the_frames_that_the_survey_decoded(flight):
+    reads = []
+
+    def counted(frame):
+        def load(window, grey):
+            reads.append(frame.index)
+            return frame.load(window, grey)
+
+        return replace(frame, load=load, peek=lambda: Header(flight.size))
+
+    AerialDetector().detect([counted(frame) for frame in flight.frames])
+    assert sorted(reads) == list(range(flight.frame_count))

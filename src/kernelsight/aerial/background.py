@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 
 from kernelsight.aerial.poses import LENGTH, sample_grids
-from kernelsight.features.median import NO_DATA, Relighting, masked, medians
+from kernelsight.aerial.warping import relight, warp_by_homography
+from kernelsight.features.median import NO_DATA, medians
 from kernelsight.features.no_data import filled, gaps
 
-_SAMPLE = np.s_[::8, ::8]
+_SAMPLE_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,17 @@ class Scene:
         """Whether each is clear of the holes, whose edge would pass for a side of it."""
         if self.holes is None:
             return np.ones(len(poses), bool)
-        return ~sample_grids(self.holes, poses, 0.6 * poses[:, LENGTH:], 3, 3).any((1, 2))
+        return sample_grids(self.holes, poses, 0.6 * poses[:, LENGTH:], 3, 3).max((1, 2)) == 0
 
-    def sample(self, image: np.ndarray) -> np.ndarray:
+    def sample(self, image: np.ndarray, shrink: int = 1) -> np.ndarray:
         """Some values of a map, from ground that an adjacent frame shares: elsewhere there is no noise."""
-        return image[_SAMPLE][self._shared]
+        values = image[:: _SAMPLE_STEP // shrink, :: _SAMPLE_STEP // shrink]
+        return values[: len(self._shared), : self._shared.shape[1]][self._shared]
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Of the background. Parallax and registration error shift them, which is no sign of a vehicle."""
+        return cv2.morphologyEx(self.background, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
     @cached_property
     def noise(self) -> float:
@@ -56,7 +63,7 @@ class Scene:
 
     @cached_property
     def _shared(self) -> np.ndarray:
-        shared = (self.adjacent[:, *_SAMPLE] != NO_DATA).any(0)
+        shared = (self.adjacent[:, :-1:_SAMPLE_STEP, :-1:_SAMPLE_STEP] != NO_DATA).any(0)
         return shared if shared.any() else ~shared
 
 
@@ -70,7 +77,7 @@ def build_scene(
     """`homographies` map each neighbour onto `image`. Neighbours come nearest in time first."""
     stack = np.empty((len(neighbours), *image.shape), np.uint8)
     for layer, neighbour, homography in zip(stack, neighbours, homographies, strict=True):
-        cv2.warpPerspective(neighbour, homography, image.shape[::-1], layer)
+        warp_by_homography(neighbour, homography, layer)
     return registered_scene(image, stack, lags, vehicle_length)
 
 
@@ -82,10 +89,7 @@ def registered_scene(
         return still_scene(image, vehicle_length)
     step, holes = max(4, round(0.45 * vehicle_length)), gaps(image)
     for layer in stack:
-        # Warping blends the pixels at the edge of the data with black.
-        shared = cv2.erode(cv2.min(layer, image), np.ones((3, 3), np.uint8), borderValue=(NO_DATA,))
-        cv2.threshold(shared, NO_DATA, 255, cv2.THRESH_BINARY, shared)
-        layer[:] = masked(Relighting.between(layer, image, shared, step).apply(layer), shared)
+        relight(layer, image, step)
     image, contrast = filled(image, holes), _contrast(image, holes)
     background, motion = medians(image, stack)
     adjacent = stack[:2].copy()

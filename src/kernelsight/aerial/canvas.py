@@ -12,7 +12,7 @@ from typing import IO
 import cv2
 import numpy as np
 
-from kernelsight.frame import Frame, Window, crop
+from kernelsight.frame import Frame, Window
 
 # Each block is shrunk on its own, so a pixel is the same through whichever window it was decoded.
 _BLOCK = 256
@@ -40,6 +40,14 @@ class Canvas:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Canvas, (self.frame, self.size, self.scale, self.tile_side)
 
+    def __call__(self, window: Window | None, grey: bool) -> np.ndarray:
+        """At full size, a canvas can stand in for its frame's `load`."""
+        return self.read(window or self.whole)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._store is not None
+
     def tiles(self, side: int | None = None) -> list[Window]:
         """Windows of about equal size that cover it, with no overlap."""
         columns, rows = (
@@ -62,13 +70,14 @@ class Canvas:
         shrink = min(2 * math.sqrt(width * height) / self.tile_side, min(width, height) / 128, _BLOCK)
         shrink = 2 ** max(0, round(math.log2(shrink)))
         region, bands = _in_blocks(self.whole), []
-        store = _Store(region) if keep else None
+        twin = self.frame and self.scale == 1 and self.frame.load
+        store = _Store(region) if keep and not isinstance(twin, Canvas) else None
         for top, band in self._decode(region):
-            bands.append(cv2.resize(band, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA))
+            bands.append(shrunk(band, (region.width // shrink, _BLOCK // shrink)))
             if store:
                 store.write(top, band)
-        if store:
-            self._store, self.frame = store, None
+        if keep:
+            self._store, self.frame = twin._store if isinstance(twin, Canvas) else store, None
         return np.vstack(bands)[: height // shrink, : width // shrink].copy(), self.step * shrink
 
     def load(self, window: Window) -> None:
@@ -101,16 +110,22 @@ class Canvas:
             window = Window(x, y, min(columns * side, self.size[0] - x), min(count * side, self.size[1] - y))
             source = self.frame.read(window, grey=True)
             for row in range(count):
-                blocks = (crop(source, Window(k * side, row * side, side, side)) for k in range(columns))
-                yield (first + row) * _BLOCK, np.hstack([_shrunk(block, side) for block in blocks])
+                band = source[row * side : (row + 1) * side]
+                band = cv2.copyMakeBorder(
+                    band, 0, side - len(band), 0, columns * side - window.width, cv2.BORDER_REPLICATE
+                )
+                if side != _BLOCK:
+                    band = np.hstack([shrunk(block, (_BLOCK, _BLOCK)) for block in np.hsplit(band, columns)])
+                yield (first + row) * _BLOCK, band
 
 
-def _shrunk(block: np.ndarray, side: int) -> np.ndarray:
-    if block.shape != (side, side):
-        block = cv2.copyMakeBorder(
-            block, 0, side - len(block), 0, side - block.shape[1], cv2.BORDER_REPLICATE
-        )
-    return block if side == _BLOCK else cv2.resize(block, (_BLOCK, _BLOCK), interpolation=cv2.INTER_AREA)
+def shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Much like OpenCV's `INTER_AREA`, which is several times slower unless it halves."""
+    halvings = max(0, int(math.log2(min(image.shape[1] / size[0], len(image) / size[1]))))
+    for level in reversed(range(halvings + 1)):
+        if image.shape != (size[1] << level, size[0] << level):
+            image = cv2.resize(image, (size[0] << level, size[1] << level))
+    return image
 
 
 def _in_blocks(window: Window) -> Window:

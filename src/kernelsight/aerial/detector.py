@@ -1,5 +1,6 @@
 """Vehicles in frames or stills from an aircraft or a drone."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -7,10 +8,12 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+from kernelsight.aerial.head import Head
 from kernelsight.aerial.model import BUNDLED, AerialModel
 from kernelsight.aerial.remote import RemoteSearch
 from kernelsight.aerial.search import Search
 from kernelsight.aerial.survey import LENGTH_LIMITS_PX, survey
+from kernelsight.aerial.threads import image_threads
 from kernelsight.aerial.tiles import tiles_of
 from kernelsight.aerial.view import TILE_SIDE, View, load_view, working_scale
 from kernelsight.aerial.window import Neighbourhood, SlidingWindow
@@ -20,7 +23,7 @@ from kernelsight.cluster import connect
 from kernelsight.detections import UNKNOWN, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
-from kernelsight.parallel import map_ahead, worker_threads
+from kernelsight.parallel import map_ahead
 from kernelsight.state import State
 
 
@@ -31,6 +34,22 @@ class _Tracker(Tracker):
         if (result.detections.moving == UNKNOWN).any():
             return self.finish() + super().push(result) + self.finish()
         return super().push(result)
+
+
+def _twice(frames: Iterable[Frame]) -> tuple[Iterator[Frame], Iterator[Frame]]:
+    """For a leader and a follower. `tee` would hold dozens of frames that both have passed."""
+    passed: deque[Frame] = deque()
+
+    def lead() -> Iterator[Frame]:
+        for frame in frames:
+            passed.append(frame)
+            yield frame
+
+    def follow() -> Iterator[Frame]:
+        while passed:
+            yield passed.popleft()
+
+    return lead(), follow()
 
 
 class AerialDetector(Detector):
@@ -74,7 +93,7 @@ class AerialDetector(Detector):
         self._parked, self._scheduler = parked, scheduler
         self.source = self.model.source
         self._window, self._tracker = SlidingWindow(), _Tracker()
-        self._connection = ExitStack()
+        self._head, self._connection = Head(), ExitStack()
         self._remote: RemoteSearch | None = None
 
     @property
@@ -92,7 +111,7 @@ class AerialDetector(Detector):
         first = list(islice(frames, 2))
         parked = self.options["parked"] = self._parked or len(first) == 1
         given = self.vehicle_length if self.options["vehicle_length_given"] else None
-        with worker_threads() as pool:
+        with image_threads() as pool:
             length, stride = survey(chain(first, frames), self.model, pool, given, parked)
         self.options.update(vehicle_length=length, key_stride=stride)
         self._window = SlidingWindow(stride)
@@ -103,11 +122,11 @@ class AerialDetector(Detector):
         if self._scheduler:
             with connect(self._scheduler):  # a wrong address should not wait for the survey
                 pass
-        self.measure(frames)
+        self.measure(frames if self._scheduler else map(self._head.hold, frames))
 
     def finish(self) -> list[FrameResult]:
         results = super().finish()
-        self._tracker, self._remote = _Tracker(), None
+        self._tracker, self._remote, self._head = _Tracker(), None, Head()
         self._connection.close()
         return results
 
@@ -135,6 +154,7 @@ class AerialDetector(Detector):
     def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:
         self._window = SlidingWindow.from_state(state["window"], frames)
         self._tracker = _Tracker.from_state(state["tracker"])
+        self._head = Head()
         self.options.update(state["options"])
 
     @property
@@ -142,18 +162,19 @@ class AerialDetector(Detector):
         return Search(self.model, self.vehicle_length, self._parked)
 
     def _search_next(self, frame: Frame) -> list[FrameResult]:
+        frame = self._head.release(frame)
         search, view = self._search, load_view(frame, working_scale(self.vehicle_length), TILE_SIDE)
-        frames = map(tiles_of, self._neighbourhoods([view]))
+        frames = map(tiles_of, self._neighbourhoods([view], [frame]))
         return [search.join(tiles, list(map(search.find, tiles))) for tiles in frames]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        scale = working_scale(self.vehicle_length)
+        scale, (frames, again) = working_scale(self.vehicle_length), _twice(map(self._head.release, frames))
         with self._workers() as (search, pool):
             if isinstance(search, RemoteSearch):
                 views = search.views(frames, pool, scale, TILE_SIDE)
             else:
                 views = map_ahead(pool, partial(load_view, scale=scale, tile_side=TILE_SIDE), frames)
-            yield from search.run(self._neighbourhoods(views), pool)
+            yield from search.run(self._neighbourhoods(views, again), pool)
 
     def _search_rest(self) -> list[FrameResult]:
         window, self._window = self._window, SlidingWindow(self.options["key_stride"])
@@ -164,16 +185,16 @@ class AerialDetector(Detector):
         with self._workers() as (search, pool):
             return list(search.run(ended, pool))
 
-    def _neighbourhoods(self, views: Iterable[View]) -> Iterator[Neighbourhood]:
-        for view in views:
-            for each in self._window.push(view):
+    def _neighbourhoods(self, views: Iterable[View], frames: Iterable[Frame]) -> Iterator[Neighbourhood]:
+        for view, frame in zip(views, frames, strict=True):
+            for each in self._window.push(view, frame):
                 yield each.or_still() if self._parked else each
 
     @contextmanager
     def _workers(self) -> Iterator[tuple[Search | RemoteSearch, Executor]]:
         """A connection to the scheduler lasts until the recording ends or an error passes through here."""
         remote, self._remote = self._remote, None
-        with self._connection as connection, worker_threads() as pool:
+        with self._connection as connection, image_threads() as pool:
             if self._scheduler and not remote:
                 remote = RemoteSearch(connection.enter_context(connect(self._scheduler)), self._search)
             yield remote or self._search, pool

@@ -4,11 +4,21 @@ import cv2
 import numpy as np
 
 from kernelsight.aerial.background import Scene
-from kernelsight.aerial.poses import LENGTH, cut_patches
-from kernelsight.aerial.speed import creep, travel
+from kernelsight.aerial.poses import LENGTH, cut_patches, sample_grids
+from kernelsight.aerial.speed import travel
 from kernelsight.features.hog import HOG
 
 _HOG = HOG()
+
+
+def sketch(scene: Scene, poses: np.ndarray) -> np.ndarray:
+    """Sixteen samples each of the frame, the motion and the background's edges."""
+    steps = np.full((len(poses), 2), scene.vehicle_length / 4)
+    image, *maps = (
+        _rows(sample_grids(each, poses, steps, 4, 4)) for each in (scene.image, scene.motion, scene.edges)
+    )
+    image, spread, scalars = _standardized(scene, poses, image)
+    return np.hstack([image, *(np.sqrt(each / spread) for each in maps), scalars[:, -1:]])
 
 
 def glimpse(scene: Scene, poses: np.ndarray, coarse: bool = False) -> np.ndarray:
@@ -26,19 +36,21 @@ def close_look(scene: Scene, poses: np.ndarray) -> np.ndarray:
     return np.hstack([_HOG.transform(cut_patches(scene.image, poses)), glimpse(scene, poses)])
 
 
-def patches_in_context(scene: Scene, poses: np.ndarray, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
+def patches_in_context(
+    scene: Scene, poses: np.ndarray, creeps: np.ndarray, coarse: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The paper's patches, and for each what the neighbouring frames say about it."""
-    patches, background = cut_patches(scene.image, poses), cut_patches(scene.background, poses)
+    patches = cut_patches(scene.image, poses)
     spread = _rows(patches).std(1, keepdims=True) + 0.05 * scene.contrast
-    change = _pool(np.abs(patches - background)) / spread
-    motion = _rows(cut_patches(scene.motion, poses, 4)) / spread
-    texture = _pool(np.abs(np.diff(background, axis=2, append=background[:, :, -1:]))) / spread
     sizes = np.log(poses[:, LENGTH:] / scene.vehicle_length)
-    scalars = np.column_stack(
-        [sizes, np.log(spread / scene.contrast), creep(scene, poses), travel(scene, poses)]
-    )
-    maps = [salience(scene, poses)] if coarse else [np.sqrt(change), np.sqrt(motion), np.sqrt(texture)]
-    return patches, np.hstack([*maps, scalars], dtype=np.float32)
+    scalars = np.column_stack([sizes, np.log(spread / scene.contrast), creeps, travel(scene, poses)])
+    if coarse:
+        return patches, np.hstack([salience(scene, poses), scalars], dtype=np.float32)
+    background = cut_patches(scene.background, poses)
+    change, motion = _pool(np.abs(patches - background)), _rows(cut_patches(scene.motion, poses, 4))
+    texture = _pool(np.abs(np.diff(background, axis=2, append=background[:, :, -1:])))
+    maps = np.sqrt(np.hstack([change, motion, texture]) / spread)
+    return patches, np.hstack([maps, scalars], dtype=np.float32)
 
 
 def salience(scene: Scene, poses: np.ndarray) -> np.ndarray:

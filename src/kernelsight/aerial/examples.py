@@ -1,8 +1,10 @@
 """Labelled scenes to train on, as filmed and as other cameras might have filmed them."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 import cv2
 import numpy as np
@@ -124,7 +126,7 @@ def labelled_length(clip: Clip) -> float:
 
 
 def cut_examples(
-    clip: Clip, vehicle_length: float, wanted: set[int], problems: list[str]
+    clip: Clip, vehicle_length: float, wanted: set[int], problems: list[str], pool: Executor
 ) -> Iterator[Example]:
     """The `wanted` frames under each camera. The reasons for any left out are added to `problems`."""
     cameras = [camera for camera in CAMERAS if not vehicle_length <= camera.car_pixels < np.inf]
@@ -158,6 +160,20 @@ def cut_examples(
             if not view.problem and view.size is not None and view.index in wanted:
                 yield example(camera, view, neighbourhood.scene(assumed_length(camera)), shape)
 
+    def film(
+        frame: Frame, image: np.ndarray, shape: tuple[int, ...], number: int, camera: Camera
+    ) -> list[Example]:
+        if (frame.index + number) % camera.every:
+            return []
+        random = np.random.default_rng([frame.index, number])
+        pixels = _film(_faded(image, _truth_of(clip, frame), camera.fade), camera, vehicle_length, random)
+        filmed = Frame.from_array(pixels, frame.index, frame.time, frame.name)
+        view = load_view(filmed, working_scale(assumed_length(camera)))
+        if are_stills and view.image is not None:
+            length = assumed_length(camera) / view.to_source[0, 0]
+            return [example(camera, view, still_scene(view.image, length), image.shape)]
+        return list(examples(camera, windows[camera].push(view), shape))
+
     shape: tuple[int, ...] = ()
     for frame in only(clip.frames, wanted) if are_stills else clip.frames:
         try:
@@ -167,21 +183,11 @@ def cut_examples(
             continue
         if frame.index in wanted:
             poses[frame.index] = labelled_poses(image, _truth_of(clip, frame))
-        for number, (camera, window) in enumerate(windows.items()):
-            if (frame.index + number) % camera.every:
-                continue
-            random = np.random.default_rng([frame.index, number])
-            pixels = _film(_faded(image, _truth_of(clip, frame), camera.fade), camera, vehicle_length, random)
-            filmed = Frame.from_array(pixels, frame.index, frame.time, frame.name)
-            view = load_view(filmed, working_scale(assumed_length(camera)))
-            if are_stills and view.image is not None:
-                length = assumed_length(camera) / view.to_source[0, 0]
-                yield example(camera, view, still_scene(view.image, length), image.shape)
-            else:
-                yield from examples(camera, window.push(view), shape)
+        yield from chain(*pool.map(partial(film, frame, image, shape), range(len(windows)), windows))
         shape = image.shape
-    for camera, window in windows.items():
-        yield from examples(camera, window.finish(), shape)
+    yield from chain(
+        *pool.map(lambda camera: list(examples(camera, windows[camera].finish(), shape)), windows)
+    )
 
 
 def _truth_of(clip: Clip, frame: Frame) -> Detections:

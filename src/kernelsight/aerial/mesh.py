@@ -3,10 +3,10 @@
 Coordinates here have pixel edges at whole numbers, so that they halve with the image.
 """
 
-import cv2
 import numpy as np
 from numba import njit
 
+from kernelsight.aerial.warping import cell_corners, warp_by_cells
 from kernelsight.features.median import NO_DATA
 from kernelsight.features.registration import project
 
@@ -27,50 +27,34 @@ class Mesh:
     """
 
     def __init__(self, image: np.ndarray) -> None:
-        self._shape = image.shape
-        rows, columns = (-(-side // CELL) for side in image.shape)
-        self._nodes = np.stack(np.meshgrid(np.arange(columns + 1.0), np.arange(rows + 1.0)), -1) * CELL
+        self._nodes = cell_corners(image.shape, CELL)
+        rows, columns = (count - 1 for count in self._nodes.shape[:2])
         self._points = [
             _steepest(level, rows, columns, CELL >> number) for number, level in enumerate(_pyramid(image))
         ]
 
-    def align(self, other: np.ndarray, homography: np.ndarray) -> np.ndarray:
-        """`other` in the image's place. `homography` leads from the image to it, within `REACH_PX`."""
+    def align(self, other: np.ndarray, homography: np.ndarray, out: np.ndarray) -> None:
+        """Put `other` in the image's place. `homography` leads from the image to it, within `REACH_PX`."""
         shifts = np.zeros_like(self._nodes)
         for number, level in reversed(list(enumerate(_pyramid(other)))):
             for _ in range(_STEPS[number]):
                 votes = _vote(self._points[number], level, self._places(homography, shifts) / 2**number)
                 _relax(shifts, votes, 2.0**number)
-        return _warp(other, self._places(homography, shifts))[: self._shape[0], : self._shape[1]]
+        warp_by_cells(other, self._places(homography, shifts), CELL, out)
 
     def _places(self, homography: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         return project(homography, (self._nodes + shifts).reshape(-1, 2)).reshape(shifts.shape)
 
 
-def _warp(image: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Each cell by the homography through its corners, which needs no dense map."""
-    a, b, c, d = (each - 0.5 for each in (places[:-1, :-1], places[:-1, 1:], places[1:, :-1], places[1:, 1:]))
-    tilt = np.linalg.solve(np.stack([b - d, c - d], -1), (a - b - c + d)[..., None]).swapaxes(-1, -2)
-    top = np.stack([b - a + tilt[..., 0] * b, c - a + tilt[..., 1] * c, a], -1)
-    from_square = np.concatenate([top, np.concatenate([tilt, np.ones_like(tilt[..., :1])], -1)], -2)
-    homographies = from_square @ (np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, CELL]]) / CELL)
-    warped = np.empty((len(a) * CELL, a.shape[1] * CELL), np.uint8)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    for row, band in zip(homographies, warped.reshape(len(a), CELL, -1, CELL), strict=True):
-        for homography, cell in zip(row, band.swapaxes(0, 1), strict=True):
-            cv2.warpPerspective(image, homography, (CELL, CELL), cell, flags)
-    return warped
-
-
 def _pyramid(image: np.ndarray) -> list[np.ndarray]:
     levels = [np.ascontiguousarray(image)]
     for _ in _STEPS[1:]:
-        levels.append(_halve(levels[-1]))
+        levels.append(halve(levels[-1]))
     return levels
 
 
 @njit(cache=True, nogil=True)
-def _halve(image: np.ndarray) -> np.ndarray:
+def halve(image: np.ndarray) -> np.ndarray:
     """Means of four pixels, or `NO_DATA` if one of them is."""
     half = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.uint8)
     for y in range(len(half)):

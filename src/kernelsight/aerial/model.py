@@ -15,7 +15,7 @@ from kernelsight.aerial.moving import MovingFinder
 from kernelsight.aerial.parked import ParkedFinder
 from kernelsight.aerial.poses import distinct
 from kernelsight.aerial.specks import confirm_specks
-from kernelsight.aerial.speed import is_moving
+from kernelsight.aerial.speed import creep, is_moving
 from kernelsight.detections import UNKNOWN
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
 from kernelsight.state import State
@@ -79,7 +79,7 @@ class AerialModel:
             return poses, scores, np.ones(len(poses), bool)
         more, more_scores = self.parked.search(scene)
         # What moves has been judged above on more evidence, and roofs under parallax seem to move.
-        standing = ~is_moving(scene, more)
+        standing = ~is_moving(creep(scene, more))
         moving = np.arange(len(poses) + standing.sum()) < len(poses)
         poses, scores = np.vstack([poses, more[standing]]), np.concatenate([scores, more_scores[standing]])
         kept = distinct(poses, scores, reach=0.5)
@@ -89,7 +89,7 @@ class AerialModel:
         """The small part finds faint specks, but on its own it is fooled by parallax."""
 
         def second_opinion(poses: np.ndarray) -> np.ndarray:
-            evidence = patches_in_context(scene, poses, coarse=False)
+            evidence = patches_in_context(scene, poses, creep(scene, poses), coarse=False)
             return self.moving.log_odds(self.moving.finder.confirmer.decide(*evidence))
 
         poses, decisions = self.small.finder.decide(scene)

@@ -12,7 +12,7 @@ from kernelsight.aerial.evidence import patches_in_context, salience
 from kernelsight.aerial.examples import Example, require
 from kernelsight.aerial.poses import distinct
 from kernelsight.aerial.proposer import Proposer, half_turns
-from kernelsight.aerial.speed import is_moving
+from kernelsight.aerial.speed import creep, is_moving
 from kernelsight.progress import Progress, part_of
 from kernelsight.state import State
 
@@ -31,16 +31,17 @@ class MovingFinder:
         found, decisions = [np.empty((0, 5))], [np.empty(0)]
         for start in range(0, len(candidates), _BATCH):
             poses = self.proposer.propose(scene, candidates[start : start + _BATCH])
+            creeps = creep(scene, poses)
+            if not coarse:  # a speck matches the ground that it has left
+                poses, creeps = poses[is_moving(creeps)], creeps[is_moving(creeps)]
             if len(poses):
                 found.append(poses)
-                decisions.append(self.confirmer.decide(*patches_in_context(scene, poses, coarse)))
+                decisions.append(self.confirmer.decide(*patches_in_context(scene, poses, creeps, coarse)))
                 if coarse:  # the gate minds the motion alone, which carries over to other cameras
                     decisions[-1] += _GATE_WEIGHT * self.proposer.gate(salience(scene, poses))[:, 0]
         poses, decision = np.vstack(found), np.concatenate(decisions)
         kept = distinct(poses, decision, reach=0.8 if coarse else 0.5)
         kept = kept[scene.on_data(poses[kept])]
-        if not coarse:  # a speck matches the ground that it has left
-            kept = kept[is_moving(scene, poses[kept])]
         return poses[kept], decision[kept]
 
     @classmethod
@@ -86,10 +87,11 @@ def _label_proposals(
         positive[positive] = example.moving[vehicle[positive]]
         standing = coarse & ~example.moving[vehicle]
         if standing.any():
-            standing &= ~is_moving(example.scene, poses)
+            standing &= ~is_moving(creep(example.scene, poses))
         used = positive | (((distance > far) | standing) & example.away_from_edge(poses))
         if used.any():
-            patch, context = patches_in_context(example.scene, half_turns(poses[used], random), coarse)
+            poses = half_turns(poses[used], random)
+            patch, context = patches_in_context(example.scene, poses, creep(example.scene, poses), coarse)
             patches.append(patch)
             contexts.append(context)
             labels.append(positive[used])

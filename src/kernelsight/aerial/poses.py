@@ -1,7 +1,12 @@
 """Oriented boxes, as rows of x, y, angle (radians clockwise from +x), length and width."""
 
+from functools import lru_cache
+
 import numpy as np
 from numba import njit
+
+from kernelsight.aerial.warping import blend
+from kernelsight.lanes import LANES, floor, load, load_squares, multiply_add, store
 
 X, Y, ANGLE, LENGTH, WIDTH = range(5)
 CAR_ASPECT = 0.48
@@ -78,64 +83,87 @@ def cut_patches(image: np.ndarray, poses: np.ndarray, shrink: int = 1) -> np.nda
     return sample_grids(image, poses, steps, PATCH_SHAPE[0] // shrink, PATCH_SHAPE[1] // shrink)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
 def sample_grids(
     image: np.ndarray, poses: np.ndarray, steps: np.ndarray, rows: int, columns: int
 ) -> np.ndarray:
-    """Bilinear samples on a grid about each pose, with `steps` pixels between rows and between columns."""
-    patches = np.empty((len(poses), rows, columns), np.float32)
+    """Bilinear samples on a grid about each pose, with `steps` pixels between rows and between columns.
+
+    A load of lanes may reach past the last sample: finite values follow it.
+    """
+    size = len(poses) * rows * columns
+    samples = np.empty(size + LANES, np.float32)
+    samples[size:] = 0
+    if min(image.shape) < 2:
+        image = np.pad(image, (0, 1), "edge")
+    _sample(*map(np.ascontiguousarray, (image, poses, steps)), _grid(rows, columns), rows * columns, samples)
+    return samples[:size].reshape(len(poses), rows, columns)
+
+
+@lru_cache(maxsize=64)
+def _grid(rows: int, columns: int) -> np.ndarray:
+    """Each sample's row and column from the centre, with room for whole lanes."""
+    places = np.mgrid[:rows, :columns].reshape(2, -1) - np.array([[rows - 1], [columns - 1]]) / 2
+    return np.pad(places, ((0, 0), (0, LANES))).astype(np.float32)
+
+
+@njit(cache=True, nogil=True)
+def _sample(
+    image: np.ndarray, poses: np.ndarray, steps: np.ndarray, grid: np.ndarray, size: int, out: np.ndarray
+) -> None:
     height, width = image.shape
-    pixels, stride, one = image.ravel(), np.uint32(width), np.uint32(1)
-    last_x, last_y, zero = np.float32(width - 1.01), np.float32(height - 1.01), np.float32(0)
     for n in range(len(poses)):
-        cos, sin = np.cos(poses[n, ANGLE]), np.sin(poses[n, ANGLE])
-        step_x, step_y = np.float32(-sin * steps[n, 1]), np.float32(cos * steps[n, 1])
-        for row in range(rows):
-            along = (row - (rows - 1) / 2) * steps[n, 0]
-            start_x = np.float32(poses[n, X] + along * cos - (columns - 1) / 2 * step_x)
-            start_y = np.float32(poses[n, Y] + along * sin - (columns - 1) / 2 * step_y)
-            for column in range(columns):
-                x = min(max(start_x + np.float32(column) * step_x, zero), last_x)
-                y = min(max(start_y + np.float32(column) * step_y, zero), last_y)
-                left, top = np.uint32(x), np.uint32(y)
-                right, down, at = x - np.float32(left), y - np.float32(top), top * stride + left
-                a, b = np.float32(pixels[at]), np.float32(pixels[at + one])
-                c, d = np.float32(pixels[at + stride]), np.float32(pixels[at + stride + one])
-                upper, lower = a + right * (b - a), c + right * (d - c)
-                patches[n, row, column] = upper + down * (lower - upper)
-    return patches
+        x, y, cos, sin = poses[n, X], poses[n, Y], np.cos(poses[n, ANGLE]), np.sin(poses[n, ANGLE])
+        along, across = steps[n, 0], steps[n, 1]
+        for i in range(0, size, LANES):
+            rows, columns = load(grid, i), load(grid, grid.shape[1] + i)
+            xs = min(
+                max(multiply_add(rows, cos * along, multiply_add(columns, -sin * across, x)), 0), width - 1
+            )
+            ys = min(
+                max(multiply_add(rows, sin * along, multiply_add(columns, cos * across, y)), 0), height - 1
+            )
+            left, top = min(floor(xs), width - 2), min(floor(ys), height - 2)
+            a, b, c, d = load_squares(image, left, top)
+            store(out, n * size + i, blend(a, b, c, d, xs - left, ys - top))
 
 
 def distinct(poses: np.ndarray, scores: np.ndarray, reach: float) -> np.ndarray:
     """Indices, best first, of the poses with no better one within `reach` of a length and a width."""
-    return _suppress(poses, np.argsort(-scores, kind="stable"), np.argsort(poses[:, X], kind="stable"), reach)
+    if not len(poses):
+        return np.empty(0, np.int64)
+    # Rivals lie in adjacent cells of a grid, which has an empty rim.
+    places = poses[:, :2] - poses[:, :2].min(0)
+    side = max(reach * (poses[:, LENGTH] + poses[:, WIDTH]).max(), places.max() / np.sqrt(4 * len(poses)), 1)
+    columns, rows = (places / side).astype(np.int64).T + 1
+    pitch = columns.max() + 2
+    first = np.full((rows.max() + 2) * pitch, -1)
+    order = np.argsort(-scores, kind="stable")
+    return _suppress(np.ascontiguousarray(poses), order, rows * pitch + columns, first, pitch, reach)
 
 
 @njit(cache=True, nogil=True)
-def _suppress(poses: np.ndarray, by_score: np.ndarray, by_x: np.ndarray, reach: float) -> np.ndarray:
-    alive = np.ones(len(poses), np.bool_)
-    kept, count = np.empty(len(poses), np.int64), 0
-    place, longest = np.empty(len(poses), np.int64), 0.0
-    for rank, i in enumerate(by_x):
-        place[i], longest = rank, max(longest, poses[i, LENGTH] + poses[i, WIDTH])
-    for i in by_score:
-        if not alive[i]:
-            continue
-        kept[count], count = i, count + 1
-        for direction in (-1, 1):
-            rank = place[i] + direction
-            while 0 <= rank < len(poses) and abs(poses[by_x[rank], X] - poses[i, X]) <= reach * longest:
-                j = by_x[rank]
-                if alive[j] and (_covers(poses[i], poses[j], reach) or _covers(poses[j], poses[i], reach)):
-                    alive[j] = False
-                rank += direction
-    return kept[:count]
+def _suppress(
+    poses: np.ndarray, order: np.ndarray, cells: np.ndarray, first: np.ndarray, pitch: int, reach: float
+) -> np.ndarray:
+    """The poses kept in each cell form a list, from `first` through `following` to -1."""
+    following, count = np.empty_like(order), 0
+    for i in order:
+        covered = False
+        for k in range(9):
+            j = first[cells[i] + (k // 3 - 1) * pitch + k % 3 - 1]
+            while j >= 0 and not covered:
+                covered = _covers(poses[i], poses[j], reach) or _covers(poses[j], poses[i], reach)
+                j = following[j]
+        if not covered:
+            following[i], first[cells[i]] = first[cells[i]], i
+            order[count], count = i, count + 1
+    return order[:count]
 
 
 @njit(cache=True, nogil=True)
 def _covers(pose: np.ndarray, other: np.ndarray, reach: float) -> bool:
     right, down = other[X] - pose[X], other[Y] - pose[Y]
-    if abs(down) > reach * (pose[LENGTH] + pose[WIDTH]):
+    if right**2 + down**2 > reach**2 * (pose[LENGTH] ** 2 + pose[WIDTH] ** 2):
         return False
     cos, sin = np.cos(pose[ANGLE]), np.sin(pose[ANGLE])
     along, across = right * cos + down * sin, down * cos - right * sin

@@ -1,4 +1,4 @@
-"""From rough candidates to a few well-placed poses: a gate, then steps towards the nearest vehicle."""
+"""From rough candidates to a few well-placed poses: a sieve, a gate, then steps towards the vehicle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelsight.aerial.background import Scene
-from kernelsight.aerial.evidence import close_look, glimpse
+from kernelsight.aerial.evidence import close_look, glimpse, sketch
 from kernelsight.aerial.examples import Example
 from kernelsight.aerial.poses import corrected, corrections, distinct, stepped
 from kernelsight.learning.perceptron import Perceptron
@@ -14,52 +14,80 @@ from kernelsight.state import State
 
 STEPS = 3
 
+_SIEVE_LOG_ODDS = -4.0
 _GATE_LOG_ODDS = -4.0
 _COARSE_GATE_LOG_ODDS = -3.0
+_SAME_PLACE = 0.15  # of a length and a width
+_ARRIVED = 0.25  # after a step with no larger `corrections`, another changes nothing that matters
 _GATE_SAMPLES = 90_000
 _STEP_SAMPLES = 90_000
+_NETWORKS = ("sieve", "gate", "stepper")
 
 
 @dataclass(frozen=True)
 class Proposer:
     """A `coarse` one is for vehicles of a few pixels, whose axis and outline cannot be made out."""
 
+    sieve: Perceptron
     gate: Perceptron
     stepper: Perceptron
     coarse: bool
 
     def propose(self, scene: Scene, candidates: np.ndarray, waived: np.ndarray | bool = False) -> np.ndarray:
-        """`waived` marks candidates that pass whatever the gate says."""
-        odds = self.gate(glimpse(scene, candidates, self.coarse))[:, 0]
+        """Candidates come in pairs. `waived` marks those that pass whatever the sieve and the gate say."""
+        sifted = (self.sieve(sketch(scene, candidates[::2]))[:, 0] > _SIEVE_LOG_ODDS).repeat(2) | waived
+        poses, waived = candidates[sifted], np.broadcast_to(waived, len(candidates))[sifted]
+        odds = self.gate(glimpse(scene, poses, self.coarse))[:, 0]
         passed = (odds > (_COARSE_GATE_LOG_ODDS if self.coarse else _GATE_LOG_ODDS)) | waived
-        poses, odds = candidates[passed], odds[passed]
+        poses, odds = poses[passed], odds[passed]
+        going = np.ones(len(poses), bool)
         for _ in range(STEPS):
-            if not len(poses):
+            if not going.any():
                 break
-            poses = stepped(poses, self.stepper(close_look(scene, poses)), scene.vehicle_length)
-            kept = distinct(poses, odds, reach=0.15)
-            poses, odds = poses[kept], odds[kept]
+            steps = self.stepper(close_look(scene, poses[going]))
+            poses[going] = stepped(poses[going], steps, scene.vehicle_length)
+            going[going] = np.abs(steps).max(1) > _ARRIVED
+            kept = distinct(poses, odds, _SAME_PLACE)
+            poses, odds, going = poses[kept], odds[kept], going[kept]
         return poses
 
     @classmethod
     def fit(cls, examples: Sequence[Example], random: np.random.Generator, coarse: bool) -> "Proposer":
-        return cls(
-            _fit_gate(examples, random, coarse), _fit_stepper(examples, random, 3 if coarse else 1), coarse
+        gate, stepper = (
+            _fit_gate(examples, random, coarse),
+            _fit_stepper(examples, random, 3 if coarse else 1),
         )
+        return cls(_fit_sieve(examples, random), gate, stepper, coarse)
 
     def get_state(self) -> State:
-        return {"gate": self.gate.get_state(), "stepper": self.stepper.get_state(), "coarse": self.coarse}
+        return {name: getattr(self, name).get_state() for name in _NETWORKS} | {"coarse": self.coarse}
 
     @classmethod
     def from_state(cls, state: State) -> "Proposer":
-        return cls(
-            Perceptron.from_state(state["gate"]), Perceptron.from_state(state["stepper"]), state["coarse"]
-        )
+        sieve, gate, stepper = (Perceptron.from_state(state[name]) for name in _NETWORKS)
+        return cls(sieve, gate, stepper, state["coarse"])
 
 
 def half_turns(poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The same boxes, facing either way."""
     return poses + np.outer(random.integers(0, 2, len(poses)), [0, 0, np.pi, 0, 0])
+
+
+def _fit_sieve(examples: Sequence[Example], random: np.random.Generator) -> Perceptron:
+    """It sees one candidate of each pair, whichever way that is turned, and few of those off the vehicles."""
+    rows, labels = [], []
+    for example in examples:
+        poses = example.candidates[::2]
+        vehicle, distance = example.nearest(poses)
+        on_moving = (distance < 1.0) & example.moving[vehicle]
+        clear = ((distance > 1.5) | ~example.moving[vehicle]) & example.away_from_edge(poses)
+        chosen = on_moving | (clear & (random.random(len(poses)) < 0.3))
+        turns = np.outer(random.integers(0, 4, chosen.sum()), [0, 0, np.pi / 2, 0, 0])
+        rows.append(sketch(example.scene, poses[chosen] + turns))
+        labels.append(on_moving[chosen])
+    return Perceptron.fit(
+        np.vstack(rows), np.concatenate(labels)[:, None], (48, 16), random, n_logistic=1, steps=1500
+    )
 
 
 def _fit_gate(examples: Sequence[Example], random: np.random.Generator, coarse: bool) -> Perceptron:

@@ -51,6 +51,7 @@ class Search:
         neighbourhood, nothing = tile.neighbourhood, np.empty((0, 7))
         if neighbourhood.view.problem:
             return nothing
+        length = self.vehicle_length * neighbourhood.view.zoom
         if tile.core is None:
             scene, to_source = neighbourhood.scene(self.vehicle_length), neighbourhood.view.to_source
         else:
@@ -58,11 +59,11 @@ class Search:
             if not image.any():
                 return nothing
             step, (x, y) = tile.canvas.step, tile.window[:2]
-            scene = registered_scene(image, stack, neighbourhood.lags, self.vehicle_length / step)
+            scene = registered_scene(image, stack, neighbourhood.lags, length / step)
             to_source = step * np.array([[1, 0, x + 0.5], [0, 1, y + 0.5]])
         poses, scores, moving = self.model.search(scene, self.parked)
         found = np.column_stack([rescale(poses, to_source), scores, moving])
-        return found[_depth(tile, found) > -_OVERLAP * self.vehicle_length]
+        return found[_depth(tile, found) > -_OVERLAP * length]
 
     def join(self, tiles: Sequence[Tile], parts: Sequence[np.ndarray]) -> FrameResult:
         neighbourhood = tiles[0].neighbourhood
@@ -70,7 +71,7 @@ class Search:
         if view.problem or view.size is None:
             return FrameResult(view.index, view.time, Detections(), size=view.size, problem=view.problem)
         found = np.vstack(parts)
-        on_seam = np.concatenate(list(map(_depth, tiles, parts))) < _SEAM * self.vehicle_length
+        on_seam = np.concatenate(list(map(_depth, tiles, parts))) < _SEAM * self.vehicle_length * view.zoom
         rivals = found[on_seam]
         reach = 0.8 if self.vehicle_length < SMALL_PX else 0.5
         kept = distinct(rivals[:, :_SCORE].copy(), rivals[:, _SCORE], reach)

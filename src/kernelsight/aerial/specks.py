@@ -60,8 +60,7 @@ def _unrest(change: np.ndarray, poses: np.ndarray) -> np.ndarray:
 
 def _trail(scene: Scene, ground: np.ndarray, change: np.ndarray, poses: np.ndarray) -> np.ndarray:
     # Edges flicker in every frame, and would match anything.
-    edges = cv2.morphologyEx(scene.background, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    flicker = _smooth(edges.astype(np.float32)) * (
+    flicker = _smooth(scene.edges.astype(np.float32)) * (
         _EDGE_NOISE / max(float(np.abs(scene.sample(change)).mean()), 0.1)
     )
     trust, seen = 1 / np.sqrt(1 + flicker**2), scene.adjacent != NO_DATA

@@ -1,5 +1,6 @@
 """Working out from the first frames how long a car is in pixels, and how far apart key frames should be."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -8,11 +9,12 @@ from itertools import chain, islice
 
 import numpy as np
 
+from kernelsight.aerial.background import Scene
 from kernelsight.aerial.model import AerialModel, Part
 from kernelsight.aerial.poses import LENGTH
-from kernelsight.aerial.speed import REACH_LENGTHS, speeds
+from kernelsight.aerial.speed import REACH_LENGTHS, creep, speeds
 from kernelsight.aerial.tiles import Tile, tiles_of
-from kernelsight.aerial.view import View, load_view, working_scale
+from kernelsight.aerial.view import WORKING_LENGTH, View, load_view, working_scale
 from kernelsight.aerial.window import REACH, Neighbourhood, SlidingWindow, key_intervals
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame, Window, crop
@@ -111,18 +113,23 @@ def _sight(
     trials = {length: np.empty((2, 0)) for length in lengths}
     best = np.empty((2, 0))
     for probe in probes:
-        for length, more in zip(trials, pool.map(partial(_measure, probe, part), trials), strict=True):
+        # Trials within an octave share a scene.
+        scales = list({_octave(length) for length in trials})
+        scenes = dict(zip(scales, pool.map(partial(_scene, probe), scales), strict=True))
+        found = pool.map(partial(_measure, part), [scenes[_octave(length)] for length in trials], trials)
+        for length, more in zip(trials, found, strict=True):
             trials[length] = np.hstack([trials[length], more])
         # By total length, since at too small a trial one car may pass for two.
         best = max(trials.values(), key=lambda found: found[0].sum())
         if len(best[0]) >= _ENOUGH:
             break
         if len(best[0]) >= _FEWEST:
-            trials = {each: found for each, found in trials.items() if found[0].sum() > best[0].sum() / 3}
+            trials = {each: seen for each, seen in trials.items() if seen[0].sum() > best[0].sum() / 3}
     if len(best[0]) < _FEWEST:
         return None, best[1]
     # Measured lengths lean towards the trial, so measure again from the answer.
-    again = _measure(probe, part, float(np.median(best[0])))[0]
+    length = float(np.median(best[0]))
+    again = _measure(part, scenes.get(_octave(length)) or _scene(probe, _octave(length)), length)[0]
     return round(float(np.median(again if len(again) >= _FEWEST else best[0])), 1), best[1]
 
 
@@ -184,13 +191,25 @@ def _key_frames(frames: Iterable[Frame], stride: int) -> Iterator[Frame]:
             yield frame
 
 
-def _measure(probe: Neighbourhood, part: Part, length: float) -> np.ndarray:
-    """The lengths and the speeds of the sure vehicles in a search that assumes `length`."""
-    view, *others = (each.scaled(working_scale(length)) for each in (probe.view, *probe.neighbours))
+def _octave(length: float) -> float:
+    """The power of two that is nearest to the working scale."""
+    return 2.0 ** round(math.log2(working_scale(length)))
+
+
+def _scene(probe: Neighbourhood, scale: float) -> tuple[Scene, float] | None:
+    """With the source pixels to one of its own."""
+    view, *others = (each.scaled(scale) for each in (probe.view, *probe.neighbours))
     if view.problem:
+        return None
+    return Neighbourhood(view, tuple(others)).scene(WORKING_LENGTH / scale), view.to_source[0, 0]
+
+
+def _measure(part: Part, scaled: tuple[Scene, float] | None, length: float) -> np.ndarray:
+    """The lengths and the speeds of the sure vehicles in a search that assumes `length`."""
+    if scaled is None:
         return np.empty((2, 0))
-    scene = Neighbourhood(view, tuple(others)).scene(length)
+    scene, step = replace(scaled[0], vehicle_length=length / scaled[1]), scaled[1]
     poses, scores = part.search(scene, _CANDIDATES_A_TRIAL)
     poses = poses[scores > _SURE]
-    seen = speeds(scene, poses) if others else np.zeros(len(poses))
-    return np.array([poses[:, LENGTH] * view.to_source[0, 0], seen])
+    seen = speeds(creep(scene, poses)) if len(scene.adjacent) else np.zeros(len(poses))
+    return np.array([poses[:, LENGTH] * step, seen])

@@ -48,11 +48,11 @@ class Tile:
             mesh = Mesh(image)
             for layer, other in zip(stack, self.neighbourhood.neighbours, strict=True):
                 canvas, window, homography = self._within(other)
-                if window:
+                if window and min(window[2:]) > 1:
                     onto_window = (
                         translation((-window.x, -window.y)) @ homography @ translation(self.window[:2])
                     )
-                    layer[:] = mesh.align(mark_no_data(canvas.read(window)), onto_window)
+                    mesh.align(mark_no_data(canvas.read(window)), onto_window, layer)
         return image, stack
 
     def _within(self, other: View) -> tuple[Canvas, Window | None, np.ndarray]:

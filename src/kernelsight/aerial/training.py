@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Semaphore
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from kernelsight.aerial.moving import MovingFinder
 from kernelsight.aerial.parked import ParkedFinder
 from kernelsight.aerial.parked_training import fit_parked
 from kernelsight.aerial.poses import bounding_boxes
+from kernelsight.aerial.threads import image_threads
 from kernelsight.analysis.evaluation import AERIAL, Review, Trial, evaluate
 from kernelsight.analysis.matching import NO_MATCH, match_boxes
 from kernelsight.detections import Detections
@@ -33,11 +34,12 @@ from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.learning.calibration import fit_sigmoid
-from kernelsight.parallel import worker_threads
 from kernelsight.progress import Progress, part_of, silent
 
 FOLDS = 3
 MAX_FRAMES = 200
+
+_MOST_FITS_AT_ONCE = 4  # each takes about a gigabyte
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ class _Verdicts:
         return self.decisions[judged], hit[judged]
 
 
+_Fit = tuple[MovingFinder | ParkedFinder, list[_Verdicts]]
+
+
 def train_aerial(
     *data: str | Path | Clip,
     seed: int = 0,
@@ -133,13 +138,10 @@ def train_aerial(
         bundled = AerialModel.load()
         parts = {"moving": bundled.moving, "small": bundled.small}
     shown = next(iter(recipes))
-    starts = np.linspace(0.04, 1, len(recipes) + 1)
-    for number, (name, recipe) in enumerate(recipes.items()):
-        report = part_of(progress, f"{recipe.title} vehicles: ", *starts[number : number + 2])
-        own = folds if recipe.standing else films
-        parts[name], cards[name], verdicts = _train_part(
-            recipe, own, settings or ConfirmerSettings(), seed, report
-        )
+    folds_of = {name: folds if recipe.standing else films for name, recipe in recipes.items()}
+    fits = _fit_all(folds_of, settings or ConfirmerSettings(), seed, part_of(progress, "", 0.04, 1))
+    for name, recipe in recipes.items():
+        parts[name], cards[name], verdicts = _calibrate(recipe, list(folds_of[name]), fits[name])
         if review and name == shown:
             trials = [verdict.trial(parts[name]) for verdict in verdicts]
             note = f"These are {name} vehicles. Pictures and positions are at the detector's working scale."
@@ -150,34 +152,45 @@ def train_aerial(
     return AerialModel.from_state(model.get_state())  # at the precision of its file
 
 
-def _train_part(
-    recipe: _Recipe,
-    folds: dict[str, list[Example]],
-    settings: ConfirmerSettings,
-    seed: int,
-    progress: Progress,
-) -> tuple[Part, dict[str, Any], list[_Verdicts]]:
-    """Fit without each fold, and on everything. The fits run side by side, each with its own generator."""
-    counts = ("cascade_samples", "first_samples", "mined_samples")
-    settings = replace(settings, **{name: getattr(settings, name) // recipe.thrift for name in counts})
-    jobs = [None, *folds.values()]
-    done, lock = [0.0] * len(jobs), Lock()
+def _fit_all(
+    folds_of: dict[str, dict[str, list[Example]]], settings: ConfirmerSettings, seed: int, progress: Progress
+) -> dict[str, list[_Fit]]:
+    """Fit each part on everything, and without each of its folds.
 
-    def fit(job: int) -> tuple[MovingFinder | ParkedFinder, list[_Verdicts]]:
+    The fits run side by side, the largest first, each with its own generator.
+    """
+    jobs = [(name, job) for job in range(FOLDS + 1) for name in folds_of if job <= len(folds_of[name])]
+    done, lock, memory = dict.fromkeys(jobs, 0.0), Lock(), Semaphore(_MOST_FITS_AT_ONCE)
+
+    def fit(name: str, job: int) -> _Fit:
         def report(step: str, share: float) -> None:
             with lock:
-                done[job] = share
-                progress(step, sum(done) / len(done))
+                done[name, job] = share
+                progress(f"{recipe.title} vehicles: {step}", sum(done.values()) / len(done))
 
-        examples = list(filter(recipe.learns_from, _without(jobs[job], folds)))
-        finder = recipe.fit(examples, settings, np.random.default_rng([seed, job]), report)
-        judges = filter(recipe.judged_on, jobs[job] or [])
-        return finder, [_Verdicts(each, *finder.decide(each.scene)) for each in judges]
+        recipe, left_out = _RECIPES[name], [None, *folds_of[name].values()][job]
+        counts = ("cascade_samples", "first_samples", "mined_samples")
+        own = replace(settings, **{each: getattr(settings, each) // recipe.thrift for each in counts})
+        examples = list(filter(recipe.learns_from, _without(left_out, folds_of[name])))
+        with memory:
+            finder = recipe.fit(examples, own, np.random.default_rng([seed, job]), report)
+        report("validating", 1)
+        return finder, [
+            _Verdicts(each, *finder.decide(each.scene)) for each in filter(recipe.judged_on, left_out or [])
+        ]
 
     # Warning filters are shared by all threads, so the fits cannot each restore their own.
-    with warnings.catch_warnings(), worker_threads() as pool:
+    with warnings.catch_warnings(), image_threads() as pool:
         warnings.simplefilter("ignore", ConvergenceWarning)
-        (finder, *_), (_, *verdicts) = zip(*pool.map(fit, range(len(jobs))), strict=True)
+        fits = list(pool.map(fit, *zip(*jobs, strict=True)))
+    return {name: [fit for job, fit in zip(jobs, fits, strict=True) if job[0] == name] for name in folds_of}
+
+
+def _calibrate(
+    recipe: _Recipe, folds: Sequence[str], fits: Sequence[_Fit]
+) -> tuple[Part, dict[str, Any], list[_Verdicts]]:
+    """The part that learnt from everything, its card, and the left-out runs behind both."""
+    (finder, *_), (_, *verdicts) = zip(*fits, strict=True)
     pooled = [verdict for fold in verdicts for verdict in fold]
     decisions, hits = map(np.concatenate, zip(*(each.labelled_decisions() for each in pooled), strict=True))
     part = Part(finder, fit_sigmoid(decisions, hits))
@@ -204,9 +217,9 @@ def _cut_all(clips: Sequence[Clip], progress: Progress) -> list[list[Example]]:
     for number, (clip, frames) in enumerate(zip(clips, labelled, strict=True)):
         progress(f"Cutting patches from {clip.name}", number / len(clips))
         problems: list[str] = []
-        by_clip.append(
-            list(cut_examples(clip, labelled_length(clip), set(frames[::step].tolist()), problems))
-        )
+        with image_threads() as pool:
+            wanted = set(frames[::step].tolist())
+            by_clip.append(list(cut_examples(clip, labelled_length(clip), wanted, problems, pool)))
         if not any(map(_is_as_filmed, by_clip[-1])):
             raise InputError(f"No labelled frame of {clip.name} can be used. {' '.join(problems[:1])}")
         for problem in problems:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 
-from kernelsight.aerial.canvas import Canvas
+from kernelsight.aerial.canvas import Canvas, shrunk
 from kernelsight.errors import InputError
 from kernelsight.features.no_data import mark_no_data
 from kernelsight.frame import Frame
@@ -26,6 +25,7 @@ class View:
     `placement` maps its pixels onto the first view of its shot: a run of frames that register.
     `clock` counts key frame intervals: one a frame, or fewer where frames come fast.
     A giant frame has a `canvas`, and `image` is only its overview, with `step` source pixels to a pixel.
+    `zoom` is 1 until the recording changes its resolution, and then the factor by which cars have grown.
     """
 
     index: int
@@ -38,6 +38,7 @@ class View:
     clock: float = 0.0
     canvas: Canvas | None = None
     step: float | None = None
+    zoom: float = 1.0
 
     @property
     def to_source(self) -> np.ndarray:
@@ -58,7 +59,7 @@ class View:
             problem = f"{self.name} is only {width}x{height} px, too small to search. {fix}"
             return replace(self, image=None, problem=problem)
         size = (round(width * scale), round(height * scale))
-        return self.with_image(mark_no_data(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA)))
+        return self.with_image(mark_no_data(shrunk(self.image, size)))
 
     def with_image(self, image: np.ndarray | None) -> "View":
         """The same view at another resolution."""
@@ -100,3 +101,20 @@ def load_view(frame: Frame, scale: float, tile_side: int | None = None, keep: bo
     except InputError as error:
         return replace(view, problem=str(error))
     return replace(view, size=(image.shape[1], image.shape[0]), image=image).scaled(scale)
+
+
+def load_like(frame: Frame, size: tuple[int, int], key: View) -> View:
+    """A frame of this `size`, as if it showed the same ground as `key` at another resolution."""
+    assert key.size is not None and key.image is not None
+    view, (height, width) = View(frame.index, frame.time, frame.name, size), key.image.shape
+    try:
+        if key.canvas:
+            canvas = Canvas(frame, size, key.canvas.scale * key.size[0] / size[0], key.canvas.tile_side)
+            image, step = canvas.overview(keep=True)
+            image = np.pad(image, ((0, height), (0, width)), "edge")[:height, :width]
+            view = replace(view, image=mark_no_data(image), canvas=canvas, step=step)
+        else:
+            view = replace(view, image=mark_no_data(shrunk(frame.read(grey=True), (width, height))))
+    except InputError as error:
+        return replace(view, problem=str(error))
+    return replace(view, zoom=float(key.zoom * view.to_source[0, 0] / key.to_source[0, 0]))

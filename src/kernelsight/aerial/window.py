@@ -1,5 +1,6 @@
 """The sliding window of registered frames from which each background is made."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -7,16 +8,18 @@ from itertools import islice
 import numpy as np
 
 from kernelsight.aerial.background import Scene, build_scene, still_scene
-from kernelsight.aerial.view import View
+from kernelsight.aerial.mesh import halve
+from kernelsight.aerial.view import MIN_SIDE_PX, View, load_like
 from kernelsight.errors import InputError
 from kernelsight.features.median import MIN_NEIGHBOURS
-from kernelsight.features.registration import register
+from kernelsight.features.registration import register, translation
 from kernelsight.frame import Frame
 from kernelsight.state import State
 
 REACH = 4
 KEY_SECONDS = 0.33
 
+_MOST_PIXELS_TO_REGISTER = 1_500_000
 _GROUPS = ("keys", "waiting", "strays")
 
 
@@ -36,7 +39,7 @@ class Neighbourhood:
         """Of a small frame. A giant is searched in tiles."""
         view = self.view
         assert view.image is not None
-        length = vehicle_length / view.to_source[0, 0]
+        length = vehicle_length * view.zoom / view.to_source[0, 0]
         if view.placement is None:
             return still_scene(view.image, length)
         onto_view = np.linalg.inv(view.placement)
@@ -80,7 +83,10 @@ class SlidingWindow:
         self._strays: list[View] = []
         self._anchored = True
 
-    def push(self, view: View) -> list[Neighbourhood]:
+    def push(self, view: View, frame: Frame | None = None) -> list[Neighbourhood]:
+        """With the view's `frame`, a change of resolution does not end the shot."""
+        if frame and self._keys and not view.problem:
+            view = _at_resolution_of(self._keys[-1], view, frame)
         if view.problem:
             (self._strays or self._waiting).append(view)
             return self._release()
@@ -192,18 +198,46 @@ class SlidingWindow:
             )
             return Neighbourhood(replace(view, problem=problem + (cut or "Give a longer sequence.")))
         others.sort(key=lambda key: abs(key.clock - view.clock))
-        transform = view.to_source @ view.placement @ np.linalg.inv(view.to_source)
+        transform = (
+            np.diag([1 / view.zoom, 1 / view.zoom, 1])
+            @ view.to_source
+            @ view.placement
+            @ np.linalg.inv(view.to_source)
+        )
         return Neighbourhood(view, tuple(others[: 2 * REACH]), transform if self._anchored else None)
+
+
+def _at_resolution_of(key: View, view: View, frame: Frame) -> View:
+    """A frame of another size but the same shape is scaled like the key frame, if it then registers."""
+    assert view.size is not None and key.size is not None
+    if view.size == key.size:
+        return view if key.zoom == 1 else load_like(frame, view.size, key)
+    if not math.isclose(view.size[0] * key.size[1], view.size[1] * key.size[0], rel_tol=0.01):
+        return view
+    scaled = load_like(frame, view.size, key)
+    return scaled if scaled.problem or _place(scaled, key, 1) else view
 
 
 def _place(view: View, key: View, stride: int) -> View | None:
     assert view.image is not None and key.image is not None
-    homography = register(view.image, key.image, marked=True) if view.size == key.size else None
+    alike = view.image.shape == key.image.shape and (view.size == key.size or view.zoom != key.zoom)
+    homography = _register(view.image, key.image) if alike else None
     if homography is None:
         return None
     placement = key.placement @ homography
     ticks = key_intervals(view, key, stride)
     return replace(view, placement=placement / np.cbrt(np.linalg.det(placement)), clock=key.clock + ticks)
+
+
+def _register(image: np.ndarray, reference: np.ndarray) -> np.ndarray | None:
+    """Large images are halved first: the fit to so many corners is still good to a small part of a pixel."""
+    if image.size < _MOST_PIXELS_TO_REGISTER or min(image.shape) < 4 * MIN_SIDE_PX:
+        return register(image, reference, marked=True)
+    homography, double = (
+        _register(halve(image), halve(reference)),
+        translation((0.5, 0.5)) @ np.diag([2, 2, 1]),
+    )
+    return None if homography is None else double @ homography @ np.linalg.inv(double)
 
 
 def _mismatch(view: View, key: View) -> str:

@@ -1,23 +1,19 @@
 """Histograms of oriented gradients (Dalal and Triggs, 2005) on batches of patches."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
 from kernelsight.features.patches import PatchDescriptor, check_counts, check_patches
+from kernelsight.lanes import LANES, load, multiply_add, root, spread, store, with_sign
 
 NORMS = ("l1", "l1-sqrt", "l2", "l2-hys")
 _L1, _L1_SQRT, _L2, _L2_HYS = range(4)
 _EPSILON = np.float32(1e-3)
 _HYS_LIMIT = np.float32(0.2)
-# Patches are too small for vector loops of their own, so each lane works on a different patch.
-_LANES = 32
-# Without reassociation, a patch's values don't depend on the lane that it falls in.
-_FAST = {"nnan", "ninf", "nsz", "contract"}
-
-f32 = np.float32
 
 
 class HOG(PatchDescriptor):
@@ -103,106 +99,111 @@ def _describe(
     norm: int,
     out: np.ndarray,
 ) -> None:
+    """Patches are too small for vector loops of their own, so each lane works on a different patch."""
     n, height, width = patches.shape
     flat = patches.reshape(n, height * width)
-    pixels = np.zeros((height * width, _LANES), np.float32)
-    values = np.empty((out.shape[1], _LANES), np.float32)
-    histograms = np.empty((len(down), len(across), n_bins * _LANES), np.float32)
-    for first in range(0, n, _LANES):
-        count = min(_LANES, n - first)
-        for lane in range(count):
-            patch = flat[first + lane]
-            for p in range(height * width):
-                pixels[p, lane] = patch[p]
-        _fill_cells(pixels.reshape(height, width * _LANES), down, across, histograms)
-        _normalize_blocks(histograms, cells, norm, values)
+    pixels, values = _lane_rows(height * width), _lane_rows(out.shape[1])
+    histograms = _lane_rows(out.shape[1])
+    for first in range(0, n, LANES):
+        count = min(LANES, n - first)
+        for p in range(height * width):
+            for lane in range(LANES):
+                pixels[p, lane] = flat[np.uint64(first + min(lane, count - 1)), p]
+        _fill_cells(pixels, down, across, n_bins, histograms)
+        _normalize_blocks(histograms, len(down), len(across), cells, norm, values)
         for lane in range(count):
             row = out[first + lane]
             for v in range(len(row)):
                 row[v] = values[v, lane]
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _fill_cells(pixels: np.ndarray, down: np.ndarray, across: np.ndarray, histograms: np.ndarray) -> None:
+@njit(cache=True, nogil=True)
+def _lane_rows(count: int) -> np.ndarray:
+    """Rows that each fill one cache line."""
+    spare = np.empty((count + 1) * LANES, np.float32)
+    start = -np.int64(spare.ctypes.data) // 4 % LANES
+    return spare[start : start + count * LANES].reshape(count, LANES)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _fill_cells(
+    pixels: np.ndarray, down: np.ndarray, across: np.ndarray, n_bins: int, histograms: np.ndarray
+) -> None:
     """Cell weights are separable: pool each row's votes across, then add them to the cells down."""
-    height, width = down.shape[1], across.shape[1]
-    n_bins = histograms.shape[2] // _LANES
-    dx = np.zeros(width * _LANES, np.float32)
-    magnitude, position = np.empty_like(dx), np.empty_like(dx)
-    votes = np.empty((n_bins, width * _LANES), np.float32)
-    pooled = np.empty((len(across), n_bins * _LANES), np.float32)
-    flat_pooled, cell_rows = pooled.reshape(-1), histograms.reshape(len(down), -1)
-    cell_rows[:] = 0
+    height, width, size = down.shape[1], across.shape[1], len(across) * n_bins
+    votes, pooled = _lane_rows(width * n_bins), _lane_rows(size)
+    firsts, ends = np.zeros(len(across), np.uint64), np.zeros(len(across), np.uint64)
+    for c in range(len(across)):
+        for x in range(width):
+            if across[c, x] > 0:
+                firsts[c], ends[c] = firsts[c] if ends[c] else np.uint64(x), x + 1
+    for i in range(len(histograms)):
+        store(histograms, i * LANES, spread(0))
     for y in range(height):
-        # Borders reflect, so the gradient across a border is zero.
-        left, right, inner = pixels[y], pixels[y, 2 * _LANES :], dx[_LANES:]
-        for i in range(len(right)):
-            inner[i] = right[i] - left[i]
-        above, below = (pixels[y - 1], pixels[y + 1]) if 0 < y < height - 1 else (left, left)
-        for i in range(len(dx)):
-            dy = below[i] - above[i]
-            magnitude[i] = np.sqrt(dx[i] * dx[i] + dy * dy)
-            position[i] = _half_turns(dx[i], dy) * f32(n_bins)
-        for b in range(n_bins):
-            for i in range(len(dx)):
-                distance = abs(position[i] - f32(b + 0.5))
-                votes[b, i] = magnitude[i] * max(f32(1) - min(distance, f32(n_bins) - distance), f32(0))
-        flat_pooled[:] = 0
+        for x in range(width):
+            # Borders reflect, so the gradient across a border is zero.
+            at, right, below = (
+                (y * width + x) * LANES,
+                (0 < x < width - 1) * LANES,
+                (0 < y < height - 1) * width * LANES,
+            )
+            dx, dy = (
+                load(pixels, at + right) - load(pixels, at - right),
+                load(pixels, at + below) - load(pixels, at - below),
+            )
+            magnitude, position = root(multiply_add(dx, dx, dy * dy)), _half_turns(dx, dy) * n_bins - 0.5
+            for b in range(n_bins):
+                distance = min(abs(position), n_bins - abs(position))
+                store(votes, (b * width + x) * LANES, magnitude * max(1 - distance, 0))
+                position -= 1
         for c in range(len(across)):
-            for x in range(width):
-                weight = across[c, x]
-                if weight > 0:
-                    for b in range(n_bins):
-                        source, target = np.uint64(x * _LANES), np.uint64(b * _LANES)
-                        for lane in range(np.uint64(_LANES)):
-                            pooled[c, target + lane] += weight * votes[b, source + lane]
+            for b in range(0, n_bins, 2):
+                other = min(b + 1, n_bins - 1)
+                sum_b, sum_other = spread(0), spread(0)
+                for column in range(firsts[c], ends[c]):
+                    weight, at = across[c, column], np.int64(column) * LANES
+                    sum_b = multiply_add(weight, load(votes, b * width * LANES + at), sum_b)
+                    sum_other = multiply_add(weight, load(votes, other * width * LANES + at), sum_other)
+                store(pooled, (c * n_bins + b) * LANES, sum_b)
+                store(pooled, (c * n_bins + other) * LANES, sum_other)
         for c in range(len(down)):
             weight = down[c, y]
             if weight > 0:
-                for i in range(len(flat_pooled)):
-                    cell_rows[c, i] += weight * flat_pooled[i]
+                for i in range(size):
+                    at = (c * size + i) * LANES
+                    store(histograms, at, multiply_add(weight, load(pooled, i * LANES), load(histograms, at)))
 
 
 @njit(inline="always")
-def _half_turns(dx: np.float32, dy: np.float32) -> np.float32:
+def _half_turns(dx: Any, dy: Any) -> Any:
     """Unsigned orientation in 0..1, by a polynomial since `arctan2` does not vectorise."""
-    ax, ay = abs(dx), abs(dy)
-    t = min(ax, ay) / (max(ax, ay) + f32(1e-30))
+    t = (abs(dy) - abs(dx)) / (abs(dy) + abs(dx) + 1e-30)  # the tangent of the angle from the diagonal
     s = t * t
-    # Abramowitz and Stegun 4.4.47: good to about 1e-5 radians.
-    series = f32(0.1801410) + s * (f32(-0.0851330) + s * f32(0.0208351))
-    angle = t * (f32(0.9998660) + s * (f32(-0.3302995) + s * series)) * f32(1 / np.pi)
-    angle = f32(0.5) - angle if ay > ax else angle
-    return f32(1) - angle if dx * dy < 0 else angle
+    # Abramowitz and Stegun 4.4.47: good to about 1e-5 radians. It is scaled to be exact on the axes.
+    series = multiply_add(s, multiply_add(s, 0.0208351, -0.0851330), 0.1801410)
+    angle = t * multiply_add(s, multiply_add(s, series, -0.3302995), 0.9998660)
+    return 0.5 - with_sign(multiply_add(angle, -0.25 / 0.7854096, 0.25), dx * dy)
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _normalize_blocks(histograms: np.ndarray, cells: int, norm: int, values: np.ndarray) -> None:
-    n_bins = histograms.shape[2] // _LANES
-    blocks = values.reshape(-1, cells * cells * n_bins, _LANES)
-    by_cell = values.reshape(len(blocks), cells, cells, n_bins * _LANES)
-    block_rows = len(histograms) // cells
-    scale = np.empty(_LANES, np.float32)
-    for b in range(len(blocks)):
-        top, left = b % block_rows * cells, b // block_rows * cells
-        for column in range(cells):
-            for row in range(cells):
-                source, target = histograms[top + row, left + column], by_cell[b, column, row]
-                for i in range(len(source)):
-                    target[i] = source[i]
-        block = blocks[b]
-        for step in range(2 if norm == _L2_HYS else 1):
-            limit = _HYS_LIMIT if norm == _L2_HYS and step == 0 else f32(1)
-            scale[:] = _EPSILON * _EPSILON if norm >= _L2 else _EPSILON
-            for v in range(len(block)):
-                for lane in range(block.shape[1]):
-                    scale[lane] += block[v, lane] * (block[v, lane] if norm >= _L2 else f32(1))
-            for lane in range(len(scale)):
-                scale[lane] = f32(1) / (np.sqrt(scale[lane]) if norm >= _L2 else scale[lane])
-            for v in range(len(block)):
-                for lane in range(block.shape[1]):
-                    block[v, lane] = min(block[v, lane] * scale[lane], limit)
-    if norm == _L1_SQRT:
-        flat = values.reshape(-1)
-        for i in range(len(flat)):
-            flat[i] = np.sqrt(flat[i])
+@njit(cache=True, nogil=True, error_model="numpy")
+def _normalize_blocks(
+    histograms: np.ndarray, rows: int, columns: int, cells: int, norm: int, values: np.ndarray
+) -> None:
+    n_bins, end = len(histograms) // (rows * columns), 0
+    for left in range(0, columns, cells):
+        for top in range(0, rows, cells):
+            start = end
+            for column in range(left, left + cells):
+                for row in range(top, top + cells):
+                    for b in range(n_bins):
+                        store(values, end, load(histograms, ((row * columns + column) * n_bins + b) * LANES))
+                        end += LANES
+            for step in range(2 if norm == _L2_HYS else 1):
+                limit = _HYS_LIMIT if norm == _L2_HYS and step == 0 else np.float32(1)
+                size = spread(_EPSILON * _EPSILON if norm >= _L2 else _EPSILON)
+                for at in range(start, end, LANES):
+                    size += load(values, at) * load(values, at) if norm >= _L2 else load(values, at)
+                scale = 1 / (root(size) if norm >= _L2 else size)
+                for at in range(start, end, LANES):
+                    value = min(load(values, at) * scale, limit)
+                    store(values, at, root(value) if norm == _L1_SQRT else value)

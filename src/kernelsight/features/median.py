@@ -1,5 +1,6 @@
 """The median of frames of one scene, with gaps in them and under changing light."""
 
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -10,6 +11,7 @@ MIN_NEIGHBOURS = 2
 NO_DATA = 0
 
 _BRIGHTNESS_CELLS = 9
+_CHUNK = 1984  # pixels, whose values from all frames fit in the fastest cache
 
 
 class Relighting(NamedTuple):
@@ -23,20 +25,25 @@ class Relighting(NamedTuple):
     def between(cls, source: np.ndarray, goal: np.ndarray, shared: np.ndarray, step: int) -> "Relighting":
         """Fit on the pixels that are not 0 in `shared`. Changes over four steps wide count as light."""
         grid = np.s_[step // 2 :: step, step // 2 :: step]
-        gain, offset, residual = _exposure(source[grid].copy(), goal[grid].copy(), shared[grid].copy())
+        gain, offset, residual = exposure(source[grid].copy(), goal[grid].copy(), shared[grid].copy())
         return cls(gain, offset, cv2.resize(cv2.medianBlur(residual, _BRIGHTNESS_CELLS), goal.shape[::-1]))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return cv2.addWeighted(image, self.gain, self.local, 1.0, self.offset - 128)
 
 
+def with_data(image: np.ndarray) -> np.ndarray:
+    """A copy without `NO_DATA`."""
+    return np.maximum(image, np.ones_like(image[0]))  # several times faster than with a number
+
+
 def masked(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """`NO_DATA` exactly where `mask`, which is 0 or 255, is 0."""
-    return cv2.max(image, np.ones_like(image)) & mask
+    return with_data(image) & mask
 
 
 @njit(cache=True, nogil=True)
-def _exposure(source: np.ndarray, goal: np.ndarray, shared: np.ndarray) -> tuple[float, float, np.ndarray]:
+def exposure(source: np.ndarray, goal: np.ndarray, shared: np.ndarray) -> tuple[float, float, np.ndarray]:
     """Gain and offset that match the moments of the unchanged pixels, and the residual plus 128."""
     gain, offset, limit = 1.0, 0.0, 256.0
     for _ in range(3):
@@ -63,45 +70,72 @@ def _exposure(source: np.ndarray, goal: np.ndarray, shared: np.ndarray) -> tuple
     return gain, offset, residual
 
 
-@njit(cache=True, nogil=True)
 def medians(image: np.ndarray, stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The median of the image and the stack, and the stack's median absolute difference from the image.
 
     Where fewer than `MIN_NEIGHBOURS` of the stack have data, they are the image and 0. Missing values
     become 0 and 255 in turn, which leaves the median of the others in the middle.
     """
-    count, height, width = stack.shape
-    background, motion = np.empty_like(image), np.empty_like(image)
-    values, changes = np.empty((count + 1, width), np.uint8), np.empty((count, width), np.uint8)
-    filler, seen = np.empty(width, np.uint8), np.empty(width, np.uint8)
-    for y in range(height):
-        own = image[y]
-        for x in range(width):
-            values[count, x], filler[x], seen[x] = own[x], 0, 0
-        for k in range(count):
-            other, value, change = stack[k, y], values[k], changes[k]
-            for x in range(width):
-                present = other[x] != NO_DATA
-                value[x] = other[x] if present else filler[x]
-                change[x] = np.uint8(max(other[x], own[x]) - min(other[x], own[x])) if present else filler[x]
-            for x in range(width):
-                missing = np.uint8(other[x] == NO_DATA)
-                filler[x] ^= np.uint8(255 * missing)
-                seen[x] += np.uint8(1 - missing)
-        _sort_columns(values)
-        _sort_columns(changes)
-        middle_value, middle_change = values[(count + 1) // 2], changes[count // 2]
-        for x in range(width):
-            background[y, x] = middle_value[x] if seen[x] >= MIN_NEIGHBOURS else own[x]
-            motion[y, x] = middle_change[x] if seen[x] >= MIN_NEIGHBOURS else 0
+    count, (background, motion) = len(stack), np.empty((2, *image.shape), np.uint8)
+    networks = _median_network(count + 1), _median_network(count)
+    _medians(image.ravel(), stack.reshape(count, -1), *networks, background.ravel(), motion.ravel())
     return background, motion
 
 
+@cache
+def _median_network(count: int) -> np.ndarray:
+    """The exchanges of Batcher's merge sort (Knuth's algorithm 5.2.2M) that bear on the middle value."""
+    powers = [1 << bit for bit in reversed(range((count - 1).bit_length()))]
+    pairs = []
+    for p in powers:
+        for distance, bit in [(p, 0), *((q - p, p) for q in powers if q > p)]:
+            pairs += [(i, i + distance) for i in range(count - distance) if i & p == bit]
+    needed, kept = {count // 2}, []
+    for pair in reversed(pairs):
+        if needed.intersection(pair):
+            needed.update(pair)
+            kept.append(pair)
+    return np.array(kept[::-1], np.int64).reshape(-1, 2)
+
+
 @njit(cache=True, nogil=True)
-def _sort_columns(rows: np.ndarray) -> None:
-    """A min-max network, which runs on whole vectors of pixels."""
-    for last in range(1, len(rows)):
-        for k in range(last, 0, -1):
-            lower, upper = rows[k - 1], rows[k]
-            for x in range(rows.shape[1]):
-                lower[x], upper[x] = min(lower[x], upper[x]), max(lower[x], upper[x])
+def _medians(
+    image: np.ndarray,
+    stack: np.ndarray,
+    value_network: np.ndarray,
+    change_network: np.ndarray,
+    background: np.ndarray,
+    motion: np.ndarray,
+) -> None:
+    count = len(stack)
+    values, changes = np.empty((count + 1, _CHUNK), np.uint8), np.empty((count, _CHUNK), np.uint8)
+    missing = np.empty(_CHUNK, np.uint8)
+    for start in range(0, len(image), _CHUNK):
+        own = image[start : start + _CHUNK]
+        for x in range(len(own)):
+            values[count, x], missing[x] = own[x], 0
+        for k in range(count):
+            other, value, change = stack[k, start:], values[k], changes[k]
+            for x in range(len(own)):
+                seen, here, gaps = other[x], own[x], missing[x]
+                filler = np.uint8(255) if gaps & np.uint8(1) else np.uint8(0)
+                value[x] = seen if seen != NO_DATA else filler
+                change[x] = np.uint8(max(seen, here) - min(seen, here)) if seen != NO_DATA else filler
+                missing[x] = gaps + np.uint8(seen == NO_DATA)
+        _exchange(values, value_network)
+        _exchange(changes, change_network)
+        middle_value, middle_change = values[(count + 1) // 2], changes[count // 2]
+        ground, moved, too_many = background[start:], motion[start:], np.uint8(count - MIN_NEIGHBOURS + 1)
+        for x in range(len(own)):
+            middle, here, difference = middle_value[x], own[x], middle_change[x]
+            ground[x] = middle if missing[x] < too_many else here
+            moved[x] = difference if missing[x] < too_many else np.uint8(0)
+
+
+@njit(cache=True, nogil=True)
+def _exchange(rows: np.ndarray, network: np.ndarray) -> None:
+    for k in range(len(network)):
+        first, second = network[k, 0], network[k, 1]
+        lower, upper = rows[first], rows[second]
+        for x in range(rows.shape[1]):
+            lower[x], upper[x] = min(lower[x], upper[x]), max(lower[x], upper[x])

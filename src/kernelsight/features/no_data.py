@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from kernelsight.features.median import NO_DATA, masked
+from kernelsight.features.median import NO_DATA, masked, with_data
 
 _BLACK = 2
 _SIDE_PX = 33  # more than any vehicle's width
@@ -25,7 +25,7 @@ def mark_no_data(image: np.ndarray) -> np.ndarray:
             inner = np.s_[_SIDE_PX // 2 : -(_SIDE_PX // 2)]
             near = grow(centres, _SIDE_PX // 2 + _RINGING_PX)[inner, inner]
             return masked(image, ~grow(near & _at_most(image, _RINGING), _RIM_PX))
-    return cv2.max(image, np.ones_like(image))
+    return with_data(image)
 
 
 def gaps(image: np.ndarray) -> np.ndarray | None:

@@ -39,7 +39,7 @@ class _Ground:
         self.rng, self.roads, self.size, self.scale, self.sun = rng, roads, size, scale, sun
         self.extent = np.array(size) / scale / 2
         self.reach = 2 * float(np.hypot(*self.extent))
-        self.houses: list[tuple[np.ndarray, float]] = []
+        self.houses = np.empty((0, 3))  # x, y and radius
         dryness = np.clip(0.35 + 0.2 * self.noise(3) + 0.1 * self.noise(0.6), 0, 1)[..., None]
         self.image = (_GRASS + dryness * (_DRY_GRASS - _GRASS)).astype(np.uint8)
         self.multiply(1 + 0.05 * self.noise(0.1))
@@ -79,7 +79,7 @@ class _Ground:
                     path = (setback - road.half_width - PAVEMENT_WIDTH) / 2
                     self.stripe(road, along, side * (setback - path), (0.22, path), (152, 148, 140))
                     self.build_house(centre, half, np.array([road.along, road.across]))
-                    self.houses.append((centre, radius))
+                    self.houses = np.vstack([self.houses, [*centre, radius]])
 
     def build_house(self, centre: np.ndarray, half: np.ndarray, axes: np.ndarray) -> None:
         eaves = centre + _SQUARE * half @ axes
@@ -132,7 +132,7 @@ class _Ground:
         return (
             bool((np.abs(point) < self.extent + radius).all())
             and all(road.clearance(point) > radius + 0.2 for road in roads)
-            and all(np.hypot(*(point - centre)) > 0.85 * (size + radius) for centre, size in self.houses)
+            and bool((np.hypot(*(point - self.houses[:, :2]).T) > 0.85 * (self.houses[:, 2] + radius)).all())
         )
 
     def noise(self, grain: float) -> np.ndarray:
