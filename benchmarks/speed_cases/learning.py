@@ -73,11 +73,11 @@ def check_close(ours: np.ndarray, theirs: np.ndarray, allowed: float) -> None:
     assert difference <= allowed, f"The answers differ by {difference:.2g}."
 
 
-def svm_fit(problem: Callable, n_samples: int) -> Timing:
+def svm_fit(problem: Callable, kind: str, cost: float, n_samples: int) -> Timing:
     X, y = problem(n_samples)
-    model = SimpleMKLClassifier([Kernel("rbf", gamma=1 / X.shape[1])], C)
+    model = SimpleMKLClassifier([Kernel(kind, gamma=1 / X.shape[1])], cost)
     timing = time_fit(model, X, y)
-    svc = SVC(C=C, gamma="auto", cache_size=2048)
+    svc = SVC(C=cost, kernel=kind, gamma="auto", coef0=1, cache_size=2048)
     peer, seconds = best_time(partial((OneVsRestClassifier(svc) if y.max() > 1 else svc).fit, X, y))
     check_close(model.decision_function(X[:200]), peer.decision_function(X[:200]), 0.02)
     return timing._replace(peer=seconds)
@@ -241,10 +241,12 @@ SLSQP, LBFGS, DECISION = "SLSQP around `SVC`", "L-BFGS-B around `SVC`", "`SVC.de
 CASES = [
     *rows(
         "SVM fit", svm_fit, "`SVC`", 2,
-        ("2 features", (2000, 20_000), NARROW),
-        ("20 features, noisy labels", (2000, 20_000), NOISY),
-        ("300 features", (2000, 20_000), WIDE),
-        ("10 classes, one-vs-rest", (800, 8000), TEN_CLASSES),
+        ("2 features", (2000, 20_000), NARROW, "rbf", C),
+        ("20 features, noisy labels", (2000, 20_000), NOISY, "rbf", C),
+        ("noisy labels, C = 1,000", (800, 8000), NOISY, "rbf", 1000),
+        ("noisy labels, cubic kernel", (2000, 20_000), NOISY, "poly", 1),
+        ("300 features", (2000, 20_000), WIDE, "rbf", C),
+        ("10 classes, one-vs-rest", (800, 8000), TEN_CLASSES, "rbf", C),
     ),
     *rows(
         "GMKL prediction", gmkl_prediction, DECISION, 10,

@@ -1,6 +1,8 @@
 """The training matrices of all base kernels, as the MKL solver reads them: a few rows at a time."""
 
+from functools import reduce
 from itertools import product
+from operator import iadd, imul
 from typing import Protocol
 
 import numpy as np
@@ -75,10 +77,11 @@ class ComputedStack:
         samples, slots = samples[kept < 0], slots[kept < 0]
 
         def write(part: slice) -> None:
-            queries = self._X[samples[part]]
-            rows[slots[part]] = sum(weights[k] * self._block(k, queries) for k in np.flatnonzero(weights))
+            queries, used = self._X[samples[part]], np.flatnonzero(weights)
+            blocks = (imul(self._block(k, queries), weights[k]) for k in used)
+            rows[slots[part]] = reduce(iadd, blocks) if len(used) else 0
 
-        share(write, self._parts(samples))
+        share(write, self._parts(samples), len(samples) * len(self._X))
 
     def products(self, beta: np.ndarray) -> np.ndarray:
         samples = np.flatnonzero(beta)

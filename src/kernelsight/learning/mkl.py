@@ -15,13 +15,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelsight.learning.kernel_checks import spread
-from kernelsight.learning.kernel_stack import Stack
+from kernelsight.learning.kernel_stack import ComputedStack, Stack
 from kernelsight.learning.mkl_hessian import hessian, indefinite
 from kernelsight.learning.one_vs_rest import thinned
 from kernelsight.learning.rbf_stack import RBFStack
 from kernelsight.learning.row_cache import Gram, RowCache
 from kernelsight.learning.svm import SVMSolution, finite, solve_svm
-from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Simplex
+from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Penalised, Simplex
 
 # Beside a stack's own store of rows.
 _CACHE_BYTES = 2 << 30
@@ -92,7 +92,7 @@ def _descend(
         problem = stack.subset(few), linear[few], 2 * lower[few], 2 * upper[few]
         weights = _descend(*problem, rule, None, None, _COARSE_TOL, max_iter)[0].d
     search = _Search(stack, linear, lower, upper, rule, beta)
-    first_tol = tol if search.is_plain_svm else _LOOSEST
+    first_tol = min(max(tol, _TIGHTEST), _LOOSEST) if search.is_plain_svm else _LOOSEST
     search.accept(*search.trial(rule.start(stack.sizes) if weights is None else weights, first_tol))
     if weights is None and len(stack.sizes) > 2 * NEWCOMERS:
         search.accept(*search.trial(rule.narrowed(search.d, search.gains), _LOOSEST))
@@ -130,7 +130,9 @@ class _Search:
         self.beta = np.zeros(len(linear)) if beta is None else _feasible(beta, lower, upper)
         self._products = np.array(stack.products(self.beta), order="C")
         single = isinstance(stack, RBFStack)
-        self.is_plain_svm = single and len(stack.sizes) == 1
+        # One kernel whose rows cost something: its products come from the SVM, which is solved once.
+        computed = single or isinstance(stack, ComputedStack)
+        self.is_plain_svm = computed and len(stack.sizes) == 1 and not isinstance(rule, Penalised)
         self._cache = (
             RowCache(len(linear), np.float32) if single else RowCache(len(linear), max_bytes=_CACHE_BYTES)
         )

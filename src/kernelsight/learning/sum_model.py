@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.expansion import Expansion
-from kernelsight.learning.kernel_stack import ComputedStack, DenseStack, Stack, rbf_stack
+from kernelsight.learning.kernel_stack import STACK_CACHE_BYTES, ComputedStack, DenseStack, Stack, rbf_stack
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import DTYPES, KernelSet
 from kernelsight.learning.mkl import MKLSolution
@@ -124,7 +124,9 @@ class TrainingSet:
         may_round = n_problems and estimator.tol >= FLOAT32_TOL
         cost = estimator.C * self.weights.max()
         single = rbf_stack(self._kernels, distinct, cost, n_problems) if may_round else None
-        self.stack = single or ComputedStack(self._kernels, distinct)
+        # With one kernel and one problem, the solver's own cache holds the same rows.
+        kept_bytes = 0 if n_problems * len(self._kernels) == 1 else STACK_CACHE_BYTES
+        self.stack = single or ComputedStack(self._kernels, distinct, kept_bytes)
 
     def solve_each(self, solve: Callable[[Any], MKLSolution], problems: Sequence[Any]) -> list[MKLSolution]:
         if isinstance(self.stack, ComputedStack):
