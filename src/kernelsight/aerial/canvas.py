@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from kernelsight.frame import Frame, Window
+from kernelsight.io.picture import shrunk
 
 # Each block is shrunk on its own, so a pixel is the same through whichever window it was decoded.
 _BLOCK = 256
@@ -117,15 +118,6 @@ class Canvas:
                 if side != _BLOCK:
                     band = np.hstack([shrunk(block, (_BLOCK, _BLOCK)) for block in np.hsplit(band, columns)])
                 yield (first + row) * _BLOCK, band
-
-
-def shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Much like OpenCV's `INTER_AREA`, which is several times slower unless it halves."""
-    halvings = max(0, int(math.log2(min(image.shape[1] / size[0], len(image) / size[1]))))
-    for level in reversed(range(halvings + 1)):
-        if image.shape != (size[1] << level, size[0] << level):
-            image = cv2.resize(image, (size[0] << level, size[1] << level))
-    return image
 
 
 def _in_blocks(window: Window) -> Window:

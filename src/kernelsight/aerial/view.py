@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelsight.aerial.canvas import Canvas, shrunk
+from kernelsight.aerial.canvas import Canvas
 from kernelsight.errors import InputError
 from kernelsight.features.no_data import mark_no_data
 from kernelsight.frame import Frame
+from kernelsight.io.picture import shrunk
 from kernelsight.state import State
 
 WORKING_LENGTH = 20.0

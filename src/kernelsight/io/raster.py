@@ -18,7 +18,7 @@ from kernelsight.frame import Window, fitted
 from kernelsight.io import picture
 from kernelsight.io.georeference import Georeference
 from kernelsight.io.intensity import IntensityScale
-from kernelsight.io.picture import Orientation, check_claim, check_size, undecodable
+from kernelsight.io.picture import Orientation, check_claim, check_size, shrunk, undecodable
 
 _GDAL_OPTIONS = {
     # A side file, such as .ovr or .msk, is opened with any driver, and so could name any file or address.
@@ -81,7 +81,7 @@ class Raster:
                 # Two by two samples a pixel, which GDAL takes from an overview if there is one.
                 shape = min(2 * rows, source.height), min(2 * columns, source.width)
                 part = self._levels(*self._values(file, source, shape), scale)
-                target[:] = cv2.resize(part, (columns, rows), interpolation=cv2.INTER_AREA)
+                target[:] = shrunk(part, (columns, rows))
         return self._orientation.show(pixels)
 
     def samples(self) -> np.ndarray:

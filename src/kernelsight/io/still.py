@@ -12,10 +12,10 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from kernelsight.errors import InputError
-from kernelsight.frame import Window, crop
+from kernelsight.frame import Window, crop, fitted
 from kernelsight.io import picture
 from kernelsight.io.intensity import IntensityScale
-from kernelsight.io.picture import INSTALL_GEO, Orientation, check_claim, check_size, undecodable
+from kernelsight.io.picture import INSTALL_GEO, Orientation, check_claim, check_size, shrunk, undecodable
 
 HEADER_ERRORS = OSError, SyntaxError, ValueError, TypeError, OverflowError, struct.error
 
@@ -61,7 +61,8 @@ class Still:
         flags = next(
             (flags for step, flags in reductions if 2 * step * longest <= max(self.size)), _AS_STORED
         )
-        return self._finish(self._decode(flags), None, False, scale)
+        pixels = self._finish(self._decode(flags), None, False, scale)
+        return shrunk(pixels, fitted(self.size, longest))
 
     def samples(self) -> np.ndarray:
         pixels = self._decode(_AS_STORED)
