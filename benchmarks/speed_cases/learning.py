@@ -243,7 +243,7 @@ CASES = [
         "SVM fit", svm_fit, "`SVC`", 2,
         ("2 features", (2000, 20_000), NARROW, "rbf", C),
         ("20 features, noisy labels", (2000, 20_000), NOISY, "rbf", C),
-        ("noisy labels, C = 1,000", (800, 8000), NOISY, "rbf", 1000),
+        ("noisy labels, C = 1,000", (2000, 20_000), NOISY, "rbf", 1000),
         ("noisy labels, cubic kernel", (2000, 20_000), NOISY, "poly", 1),
         ("300 features", (2000, 20_000), WIDE, "rbf", C),
         ("10 classes, one-vs-rest", (800, 8000), TEN_CLASSES, "rbf", C),

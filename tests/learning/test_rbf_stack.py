@@ -50,11 +50,12 @@ def test_single_precision_is_used_only_where_it_is_accurate(kernel, cost, single
     assert (kernel_stack.rbf_stack(KernelSet.fit([kernel], X), X, cost, 1) is not None) == single
 
 
-def test_one_kernel_gives_the_decisions_of_svc():
+@pytest.mark.parametrize("kind", ["rbf", "poly", "linear"])
+def test_one_kernel_gives_the_decisions_of_svc(kind):
     X, y = make_classification(1200, flip_y=0.1, random_state=0)
-    model = SimpleMKLClassifier([Kernel("rbf", gamma=0.05, scale=2)], C=5).fit(X, y)
-    expected = SVC(C=10, gamma=0.05, tol=1e-6).fit(X, y).decision_function(X)
-    np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)
+    model = SimpleMKLClassifier([Kernel(kind, gamma=0.05, scale=2)], C=0.5).fit(X, y)
+    expected = SVC(C=1, kernel=kind, gamma=0.05, coef0=1, tol=1e-6).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,15 @@ from kernelsight.learning.threads import parts, share, share_range
 STACK_CACHE_BYTES = 3 << 30
 # With fewer samples a block is mostly Python, where threads only queue.
 _THREADS_FROM = 1000
+# A tighter duality gap needs kernels in double precision.
+_FLOAT32_TOL = 1e-4
 
 
 class Stack(Protocol):
-    """`sizes` holds each kernel's mean diagonal."""
+    """`sizes` holds each kernel's mean diagonal, and `dtype` is that of the rows to write into."""
 
     sizes: np.ndarray
+    dtype: np.dtype
 
     def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         """Write these samples' rows of `sum_k weights[k] * K_k` into `rows[slots]`."""
@@ -34,6 +37,8 @@ class Stack(Protocol):
 
 class DenseStack:
     """An array of shape (n_samples, n_samples, n_kernels), read in place whether samples or kernels lead."""
+
+    dtype: np.dtype = np.dtype(np.float64)
 
     def __init__(self, K: np.ndarray) -> None:
         self.sizes = K.diagonal().mean(axis=1, dtype=np.float64)
@@ -64,7 +69,10 @@ class DenseStack:
 class ComputedStack:
     """Kernels on the rows of X, computed on demand. The first rows asked for are kept, up to `max_bytes`."""
 
-    def __init__(self, kernels: KernelSet, X: np.ndarray, max_bytes: int = STACK_CACHE_BYTES) -> None:
+    def __init__(
+        self, kernels: KernelSet, X: np.ndarray, max_bytes: int = STACK_CACHE_BYTES, dtype: type = np.float64
+    ) -> None:
+        self.dtype: np.dtype = np.dtype(dtype)
         self.sizes = kernels.diagonal(X).mean(axis=1)
         self._kernels, self._X, self._points = kernels, X, transposed(np.ascontiguousarray(X))
         capacity = min(len(X), max_bytes // (8 * len(kernels) * len(X)))
@@ -73,7 +81,8 @@ class ComputedStack:
 
     def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         kept = self._keep(samples)
-        _share_combine(self._rows, weights, kept[kept >= 0], rows, slots[kept >= 0])
+        if (kept >= 0).any():
+            _share_combine(self._rows, weights, kept[kept >= 0], rows, slots[kept >= 0])
         samples, slots = samples[kept < 0], slots[kept < 0]
 
         def write(part: slice) -> None:
@@ -120,9 +129,22 @@ class ComputedStack:
         return parts(len(samples), min(BLOCK_ROWS, max(32, (1 << 20) // len(self._X))))
 
 
+def training_stack(kernels: KernelSet, X: np.ndarray, cost: float, n_problems: int, tol: float) -> Stack:
+    """The fastest stack that is accurate to a gap of `tol`, for coefficients up to `cost`."""
+    may_round = len(X) >= FLOAT32_FROM and tol >= _FLOAT32_TOL
+    if may_round and (stack := rbf_stack(kernels, X, cost, n_problems)):
+        return stack
+    if n_problems * len(kernels) > 1:
+        return ComputedStack(kernels, X)
+    # The solver's own cache holds the same rows. Rounding them once errs far less than a float32 product.
+    largest = kernels.diagonal(X).max()
+    may_round = may_round and 1e-12 < largest < 1e12 and cost * largest <= 10 * FLOAT32_MAX_COST
+    return ComputedStack(kernels, X, 0, np.float32 if may_round else np.float64)
+
+
 def rbf_stack(kernels: KernelSet, X: np.ndarray, cost: float, n_problems: int) -> RBFStack | None:
     """The stack in single precision, if that is faster, and accurate for coefficients up to `cost`."""
-    if len(X) < FLOAT32_FROM or any(kernel.kind != "rbf" for kernel in kernels.kernels):
+    if any(kernel.kind != "rbf" for kernel in kernels.kernels):
         return None
     width = sum(map(len, kernels.columns))
     # It computes a row again for each problem and each new set of weights, which is slow on wide kernels.
@@ -143,6 +165,8 @@ def rbf_stack(kernels: KernelSet, X: np.ndarray, cost: float, n_problems: int) -
 
 class DoubledStack:
     """Every sample twice, as regression needs."""
+
+    dtype: np.dtype = np.dtype(np.float64)
 
     def __init__(self, stack: Stack, n_samples: int) -> None:
         self.sizes, self._stack = stack.sizes, stack

@@ -19,7 +19,7 @@ from kernelsight.learning.kernel_stack import ComputedStack, Stack
 from kernelsight.learning.mkl_hessian import hessian, indefinite
 from kernelsight.learning.one_vs_rest import thinned
 from kernelsight.learning.rbf_stack import RBFStack
-from kernelsight.learning.row_cache import Gram, RowCache
+from kernelsight.learning.row_cache import CACHE_BYTES, Gram, RowCache
 from kernelsight.learning.svm import SVMSolution, finite, solve_svm
 from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Penalised, Simplex
 
@@ -129,13 +129,11 @@ class _Search:
         self._unit = np.ptp(linear) / 2 or 1.0
         self.beta = np.zeros(len(linear)) if beta is None else _feasible(beta, lower, upper)
         self._products = np.array(stack.products(self.beta), order="C")
-        single = isinstance(stack, RBFStack)
         # One kernel whose rows cost something: its products come from the SVM, which is solved once.
-        computed = single or isinstance(stack, ComputedStack)
+        computed = isinstance(stack, RBFStack | ComputedStack)
         self.is_plain_svm = computed and len(stack.sizes) == 1 and not isinstance(rule, Penalised)
-        self._cache = (
-            RowCache(len(linear), np.float32) if single else RowCache(len(linear), max_bytes=_CACHE_BYTES)
-        )
+        single = stack.dtype == np.float32
+        self._cache = RowCache(len(linear), stack.dtype, CACHE_BYTES if single else _CACHE_BYTES)
         self._gram: Gram = self._cache
         self._cached_weights: np.ndarray | None = None
         self._damping = 1.0

@@ -39,7 +39,7 @@ class RBFStack:
     `groups` has each kernel's columns and their gammas. Use it only if `is_accurate`.
     """
 
-    dtype = np.dtype(np.float32)
+    dtype: np.dtype = np.dtype(np.float32)
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.expansion import Expansion
-from kernelsight.learning.kernel_stack import STACK_CACHE_BYTES, ComputedStack, DenseStack, Stack, rbf_stack
+from kernelsight.learning.kernel_stack import ComputedStack, DenseStack, Stack, training_stack
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import DTYPES, KernelSet
 from kernelsight.learning.mkl import MKLSolution
@@ -19,8 +19,6 @@ from kernelsight.learning.precomputed import StackExpansion, as_stack, check_tra
 from kernelsight.learning.threads import share_problems
 from kernelsight.state import State
 
-# A tighter duality gap needs kernels in double precision.
-FLOAT32_TOL = 1e-4
 MAX_SAMPLES = 100_000
 # The solver holds a few arrays of one value for each sample and kernel.
 MAX_SAMPLES_TIMES_KERNELS = 50_000_000
@@ -121,12 +119,11 @@ class TrainingSet:
             )
         self.samples, self.weights = one_vs_rest.merge_duplicates(X, targets, weights)
         distinct = X[self.samples]
-        may_round = n_problems and estimator.tol >= FLOAT32_TOL
-        cost = estimator.C * self.weights.max()
-        single = rbf_stack(self._kernels, distinct, cost, n_problems) if may_round else None
-        # With one kernel and one problem, the solver's own cache holds the same rows.
-        kept_bytes = 0 if n_problems * len(self._kernels) == 1 else STACK_CACHE_BYTES
-        self.stack = single or ComputedStack(self._kernels, distinct, kept_bytes)
+        if n_problems:
+            cost = estimator.C * self.weights.max()
+            self.stack = training_stack(self._kernels, distinct, cost, n_problems, estimator.tol)
+        else:
+            self.stack = ComputedStack(self._kernels, distinct)
 
     def solve_each(self, solve: Callable[[Any], MKLSolution], problems: Sequence[Any]) -> list[MKLSolution]:
         if isinstance(self.stack, ComputedStack):
