@@ -65,6 +65,8 @@ class Mosaic:
         folder.mkdir()
         layout = {"width": side, "height": side, "count": 1, "dtype": "uint8", "tiled": True}
         x = np.arange(side, dtype=np.float32)
+        # Without this shade, registration could take one copy of the suburb for another.
+        shade = np.random.default_rng(0).integers(0, 30, (128, 128), np.uint8)
         for index, suburb in enumerate(self.suburbs):
             path = folder / f"{index}.tif"
             with (
@@ -80,6 +82,8 @@ class Mosaic:
                         None,
                         cv2.BORDER_WRAP,
                     )
+                    spots = (each * (100 / max(side, 8000)) + 4 for each in maps)
+                    band = cv2.subtract(band, cv2.remap(shade, *spots, cv2.INTER_LINEAR))
                     file.write(band, 1, window=((top, top + len(band)), (0, side)))
         return folder
 

@@ -40,7 +40,8 @@ def _peaks(scene: Scene, budget: int | None) -> np.ndarray:
     # The few highest peaks of a large frame also stand out at half size.
     step = 2 if length >= _HALVED_FROM_PX or (budget and excess.size > _LARGE_PX) else 1
     height, width = (side // step for side in excess.shape)
-    evidence = cv2.resize(excess[: height * step, : width * step].astype(np.float32), (width, height))
+    upper, lower = (excess[top : height * step : step, : width * step] for top in (0, step - 1))
+    evidence = cv2.resize(cv2.addWeighted(upper, 0.5, lower, 0.5, 0, dtype=cv2.CV_32F), (width, height))
     blur = np.sqrt(max(0.12 * length, 0.8) ** 2 - (step**2 - 1) / 12) / step
     cv2.GaussianBlur(evidence, (2 * math.ceil(2.5 * blur) + 1,) * 2, blur, evidence)
     noise = float(np.median(scene.sample(evidence, step)))
