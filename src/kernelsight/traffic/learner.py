@@ -38,7 +38,7 @@ _SELF_TAUGHT_SHARES, _SILENT_FRAMES = (0.2, 0.6), 15
 _SAMPLES_AN_UPDATE = 16
 _STANDING_SHARE = 0.25
 # Frames closer together than the first gap repeat each other, and would be overlearned. Once a view is
-# known, the gap grows to the second, which is still short beside any change of light.
+# known and no teacher brings more, the gap grows to the second, which is still short beside any change of light.
 _LESSON_SECONDS = (0.19, 0.99)
 _LESSONS_TO_KNOW = (100, 150)
 # In box sizes. The scan finds faster vehicles anyway, and a guess at them only blurs its boxes.
@@ -114,7 +114,7 @@ class Learner:
                 self._learn(glimpse, seen, sure, advice, index, feedback)
         if self.settings.tracks:
             feedback.expected = self.linker.predicted(glimpse.time + 2 * glimpse.elapsed, _EXPECTED_REACH)[1]
-        feedback.knows_view = self.lessons >= _LESSONS_TO_KNOW[0] and not self.has_teacher
+        feedback.knows_view = self.lessons >= _LESSONS_TO_KNOW[0]
         feedback.sizes, feedback.has_teacher = self.layout.sizes, self.has_teacher
         self.scout.tell(glimpse, feedback)
         return seen
@@ -152,7 +152,7 @@ class Learner:
         else:
             lesson = taught(advice, seen)
             self._endorse(seen, lesson)
-        self.lessons += len(lesson.vehicles) > 0
+        self.lessons = 0 if self.has_teacher else self.lessons + (len(lesson.vehicles) > 0)
         self.next_lesson = glimpse.time + float(np.interp(self.lessons, _LESSONS_TO_KNOW, _LESSON_SECONDS))
         if settings.sizes:
             layout.learn_sizes(lesson.vehicles[xyxy.is_inside(lesson.vehicles, scene.shape)])

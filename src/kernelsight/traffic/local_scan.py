@@ -8,7 +8,7 @@ from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.lessons import Lesson
 from kernelsight.traffic.proposer import (
-    CORRECTION,
+    MIRRORED_OUTPUTS,
     Proposals,
     Proposer,
     refiner_targets,
@@ -109,7 +109,7 @@ def scan_examples(
         flipped = random.random(len(windows)) < _MIRRORED_SHARE
         values[flipped] = mirrored(values[flipped])
         if targets is refiner_targets:
-            goals[flipped, CORRECTION.start] *= -1
+            goals[flipped] *= MIRRORED_OUTPUTS
         examples.append([values, goals])
     return examples
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from kernelsight.features.channels import BOX_PX, Pyramid
+from kernelsight.features.channels import BOX_PX, Pyramid, mirrored
 from kernelsight.learning.perceptron import Perceptron
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
@@ -18,6 +18,7 @@ HIDDEN = (128, 64)
 ASPECTS = np.array([0.7, 1.05, 1.7])
 
 _STRETCHES = ASPECTS[:, None] ** (0.5, -0.5)
+MIRRORED_OUTPUTS = np.array([1, 1, -1, 1, 1, 1], np.float32)
 _PEAKS = 700
 _ROUNDS = ((NEAR, 0.7, 200), (FITS, 0.7, 90))
 _OVERLAP = 0.5
@@ -54,16 +55,21 @@ class Proposer:
         expected: np.ndarray | None = None,
         sizes: np.ndarray | None = None,
         least_odds: float = -np.inf,
+        mirror: bool = False,
     ) -> Proposals:
         """`expected` are further boxes to start from, such as where tracks should be. A box
-        far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`."""
+        far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`.
+        With `mirror`, the last round averages in each window's mirror image, which cancels some error."""
         area = shape[0] * shape[1] / (640 * 480)
         squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
         tried = [squares]
         for output, overlap, count in (*_ROUNDS, (FITS, _OVERLAP, most)):
             tried.append(boxes)
-            outputs = self.refiner(pyramid.windows(boxes))
+            windows = pyramid.windows(boxes)
+            outputs = self.refiner(windows)
+            if mirror and len(tried) > len(_ROUNDS) + 1:
+                outputs = (outputs + self.refiner(mirrored(windows)) * MIRRORED_OUTPUTS) / 2
             boxes, scores = (
                 xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),
                 expit(outputs[:, output]),

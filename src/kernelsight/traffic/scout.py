@@ -97,13 +97,15 @@ class Scout:
             heard = Feedback()
         self.scan.learn(heard.examples, heard.steps, random)
         scene = scene.against(behind) if motion else scene
+        least_odds = _LEAST_TUNED_ODDS if heard.knows_view else -np.inf
         proposals = self.scan.proposer.propose(
             scene.pyramid,
             scene.shape,
             MOST_BOXES,
             heard.expected,
             heard.sizes,
-            _LEAST_TUNED_ODDS if heard.knows_view else -np.inf,
+            least_odds,
+            mirror=True,
         )
         place = self._number, self._view, self._time, elapsed
         return Glimpse(
