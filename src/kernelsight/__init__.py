@@ -52,7 +52,7 @@ _MODULE_OF = {
     "save_estimator": "io.estimators",
     "train_aerial": "aerial.training",
     "write_report": "report.run_page",
-    "write_run": "io.results",
+    "write_run": "io.run_writer",
 }
 __all__ = list(_MODULE_OF)
 

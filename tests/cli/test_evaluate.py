@@ -6,10 +6,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from kernelsight import write_run
 from kernelsight.cli.evaluate import evaluate
 from kernelsight.detections import Detections, FrameResult
 from kernelsight.errors import InputError
-from kernelsight.io.results import write_run
 
 
 def run(*arguments):

@@ -6,8 +6,9 @@ import pytest
 from kernelsight.detections import Detections, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.io.boxes import read_boxes
-from kernelsight.io.results import RunSummary, RunWriter, read_run, write_run
+from kernelsight.io.results import read_run
 from kernelsight.io.run import Run
+from kernelsight.io.run_writer import RunSummary, RunWriter, write_run
 
 
 def result(index=0, time=None, count=1, **columns):

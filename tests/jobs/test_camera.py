@@ -13,22 +13,22 @@ import pytest
 
 from kernelsight import AerialDetector, InputError, Run, TrafficDetector, count, detect_into, read_frames
 from kernelsight.io.rows import RowFile
-from kernelsight.jobs import camera
+from kernelsight.jobs import player
 
 DETECTORS = {"traffic": lambda: TrafficDetector(min_height=20), "aerial": AerialDetector}
 OPTIONS = {"traffic": ["--min-height", "20"], "aerial": []}
 WITH_QUICK_CHECKPOINTS = """
 from kernelsight.cli.main import main
-from kernelsight.jobs import camera
-camera.FIRST_CHECKPOINT_SECONDS = camera.CHECKPOINT_SECONDS = 0.05
+from kernelsight.jobs import player
+player.FIRST_CHECKPOINT_SECONDS = player.CHECKPOINT_SECONDS = 0.05
 main()
 """
 
 
 @pytest.fixture(autouse=True)
 def quick_checkpoints(monkeypatch):
-    monkeypatch.setattr(camera, "FIRST_CHECKPOINT_SECONDS", 0.2)
-    monkeypatch.setattr(camera, "CHECKPOINT_SECONDS", 0.2)
+    monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 0.2)
+    monkeypatch.setattr(player, "CHECKPOINT_SECONDS", 0.2)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +141,7 @@ class Live:
 
 
 def test_a_stream_keeps_the_rows_after_its_checkpoint(videos, tmp_path, monkeypatch):
-    monkeypatch.setattr(camera, "FIRST_CHECKPOINT_SECONDS", 100)
+    monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 100)
     stream = Live(videos["traffic"])
 
     def watch(last=None):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from kernelsight import AerialDetector, InputError, Run, TrafficDetector, detect_into, export_run, read_frames
-from kernelsight.io.results import RunWriter
-from kernelsight.jobs import camera
+from kernelsight.io.run_writer import RunWriter
+from kernelsight.jobs import camera, player
 from kernelsight.simulation.junction import Junction
 
 
@@ -25,7 +25,7 @@ def clip(write_clip, images):
 
 @pytest.fixture
 def detect(clip, tmp_path, monkeypatch):
-    monkeypatch.setattr(camera, "FIRST_CHECKPOINT_SECONDS", 1000)
+    monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 1000)
 
     def run(model=None, out="out", footage=clip, stop_at=np.inf, **options):
         stop, detector = Event(), TrafficDetector(model, min_height=24)
@@ -132,7 +132,7 @@ def test_deep_damaged_and_taught_footage_goes_on_exactly(images, contents, tmp_p
 
 def test_tiled_frames_go_on_exactly(write_clip, videos, contents, tmp_path, monkeypatch):
     monkeypatch.setattr("kernelsight.aerial.detector.TILE_SIDE", 200)
-    monkeypatch.setattr(camera, "FIRST_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 0)
     footage = read_frames(write_clip([frame.read() for frame in read_frames(videos["aerial"])][:20]))
 
     def detect(out, **options):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelsight import FrameResult, InputError, write_run
+from kernelsight import Frame, FrameResult, InputError, write_run
 from kernelsight.detections import Detections
 from kernelsight.report.album import Album, Picture
 from kernelsight.report.scene import Backdrop
@@ -38,7 +38,8 @@ def test_a_damaged_album_names_the_fix(make_run):
 
 def test_a_moving_camera_gets_a_mosaic_in_the_first_frames_pixels():
     pictures = [
-        Picture.of(np.full((100, 200), grey, np.uint8), i, 100) for i, grey in enumerate((250, 120, 0))
+        Picture.of(Frame.from_array(np.full((100, 200), grey, np.uint8), i), 100)
+        for i, grey in enumerate((250, 120, 0))
     ]
     transforms = np.array([np.eye(3), [[1, 0, -150], [0, 1, 40], [0, 0, 1]], np.full((3, 3), np.nan)])
     backdrop = Backdrop.of(pictures, (200, 100), transforms)

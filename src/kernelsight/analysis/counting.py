@@ -6,19 +6,24 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime, time
-from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
 
+from kernelsight.analysis.caveats import (
+    find_outages,
+    note_on_outages,
+    notes_on_lines,
+    notes_on_run,
+)
 from kernelsight.analysis.crossings import Line, find_crossings
 from kernelsight.analysis.duplicates import covered_boxes, duplicate_tracks
 from kernelsight.analysis.intervals import Intervals, parse_interval, parse_start
-from kernelsight.analysis.paths import Paths, centres, known_frames
+from kernelsight.analysis.paths import Paths, centres
 from kernelsight.analysis.speeds import Ground, Speeds
+from kernelsight.analysis.tallies import emptied, tally, tally_flows
 from kernelsight.detections import Detections
 from kernelsight.errors import InputError
 from kernelsight.io import results
@@ -28,8 +33,6 @@ from kernelsight.io.table import to_csv
 from kernelsight.io.tracks import track_table
 
 _DEFAULT_INTERVAL = 900.0
-_OUTAGE_SECONDS, _OUTAGES_NAMED = 3.0, 10
-_MOST_ROWS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def count(
             f"The frames in {out} have no times, which intervals, a start time and speeds need. "
             "Give --fps, or leave those options out to get totals."
         )
-    notes = [*_notes_on_run(run)]
+    notes = [*notes_on_run(run)]
     if intervals and not ground and (ground_resolution := run.record.get("metres_per_pixel")):
         ground = _georeferenced_ground(run, run.size)
         if not ground:
@@ -110,12 +113,12 @@ def count(
 
     labels = sorted(set(tracks["label"])) or ["vehicle"]
     ways = [(line.name, direction) for line in parsed for direction in line.directions]
-    counts = _tally(crossings, ["line", "direction"], ways, labels, intervals)
-    flows = _tally_flows(crossings, parsed, labels, intervals)
-    if intervals and len(outages := _outages(run, times)):
-        counts, flows = (_emptied(table, intervals, outages) for table in (counts, flows))
-        notes.append(_note_on_outages(outages, intervals))
-    notes += _notes_on_lines(parsed, crossings, run.size)
+    counts = tally(crossings, ["line", "direction"], ways, labels, intervals)
+    flows = tally_flows(crossings, parsed, labels, intervals)
+    if intervals and len(outages := find_outages(run, times)):
+        counts, flows = (emptied(table, intervals, outages) for table in (counts, flows))
+        notes.append(note_on_outages(outages, intervals))
+    notes += notes_on_lines(parsed, crossings, run.size)
     settings = {
         "lines": [vars(line) for line in parsed],
         "interval": length if intervals else None,
@@ -207,110 +210,6 @@ def _cross(
     moment = np.interp(found["frame"], np.arange(len(times)), times) if len(found) else np.nan
     found = found.assign(time=moment, track_id=boxes.tracker_id, label=boxes.label, speed_kmh=np.nan)
     return found[["time", "frame", "line", "direction", "track_id", "label", "x", "y", "speed_kmh"]].copy()
-
-
-def _tally_flows(
-    crossings: pd.DataFrame, lines: list[Line], labels: list[str], intervals: Intervals | None
-) -> pd.DataFrame:
-    """Each vehicle that crosses more than once goes from its first line to its last."""
-    several = crossings[crossings["track_id"].duplicated(keep=False)]
-    trips = several.drop_duplicates("track_id").rename(columns={"line": "origin"})
-    last = several.drop_duplicates("track_id", keep="last").set_index("track_id")["line"]
-    trips = trips.assign(destination=last[trips["track_id"]].to_numpy())
-    names, turned = (
-        [line.name for line in lines],
-        set(trips["origin"][trips["origin"] == trips["destination"]]),
-    )
-    pairs = [*permutations(names, 2), *((name, name) for name in names if name in turned)]
-    return _tally(trips, ["origin", "destination"], pairs, labels, intervals)
-
-
-def _tally(
-    events: pd.DataFrame,
-    keys: list[str],
-    pairs: Sequence[tuple[str, ...]],
-    labels: list[str],
-    intervals: Intervals | None,
-) -> pd.DataFrame:
-    """The events in every interval, for every pair of keys and every label, zeros included."""
-    edges = intervals.name(intervals.edges) if intervals else ["", ""]
-    kinds = pd.DataFrame([(*pair, label) for pair in pairs for label in labels], columns=[*keys, "label"])
-    if len(edges) * len(kinds) > _MOST_ROWS:
-        raise InputError(f"That makes a table of over {_MOST_ROWS} rows. Give a longer --interval.")
-    table = pd.DataFrame({"start": edges[:-1], "end": edges[1:]}).merge(kinds, how="cross")
-    kind = pd.MultiIndex.from_frame(kinds).get_indexer(pd.MultiIndex.from_frame(events[kinds.columns]))
-    slot = intervals.index(events["time"].to_numpy()) if intervals else 0
-    return table.assign(count=np.bincount(slot * len(kinds) + kind, minlength=len(table)))
-
-
-def _outages(run: Run, times: np.ndarray) -> np.ndarray:
-    """The start and end of each stretch of left-out frames that is too long to follow a vehicle through."""
-    ends = np.flatnonzero(np.diff(known_frames(run.transforms), prepend=True, append=True)).reshape(-1, 2)
-    spans = times[np.clip(ends - [1, 0], 0, len(times) - 1)]
-    return spans[spans[:, 1] - spans[:, 0] > _OUTAGE_SECONDS]
-
-
-def _emptied(table: pd.DataFrame, intervals: Intervals, outages: np.ndarray) -> pd.DataFrame:
-    """No count, instead of 0, for the intervals that lie wholly in an outage."""
-    edges = intervals.edges.clip(intervals.first, intervals.last)
-    begun = np.searchsorted(outages[:, 0], edges[:-1], "right") - 1
-    unseen = (begun >= 0) & (edges[1:] <= outages[begun, 1]) & (edges[:-1] < outages[begun, 1])
-    unseen = unseen.repeat(len(table) // len(unseen)) & (table["count"] == 0)
-    return table.assign(count=table["count"].astype("Int64").mask(unseen)) if unseen.any() else table
-
-
-def _note_on_outages(outages: np.ndarray, intervals: Intervals) -> str:
-    lengths = outages[:, 1] - outages[:, 0]
-    longest = outages[np.sort(np.argsort(-lengths, kind="stable")[:_OUTAGES_NAMED])]
-    named = "; ".join(" to ".join(intervals.name(span)) for span in longest)
-    others = f"; and {len(outages) - len(longest)} shorter times" if len(outages) > len(longest) else ""
-    return (
-        f"Nothing was seen for {lengths.sum():.0f} s in all: {named}{others}. Intervals wholly within those "
-        "times have no count, and those partly within are too low."
-    )
-
-
-def _notes_on_run(run: Run) -> list[str]:
-    notes = []
-    if not run.record["finished"]:
-        notes.append(f"The run is not finished: only its first {len(run.times)} frames are counted.")
-    if not np.isfinite(run.times).any():
-        notes.append("The frames have no times, so these are totals. For intervals and speeds, give --fps.")
-    elif len(untimed := np.flatnonzero(np.isnan(run.times) & known_frames(run.transforms))):
-        notes.append(
-            f"{len(untimed)} of {len(run.times)} frames, from frame {untimed[0]} to {untimed[-1]}, have no "
-            "time, so their crossings may be in the wrong interval and their speeds wrong. Give --fps."
-        )
-    if run.record["scene"] == "aerial" and np.isnan(run.transforms).all():
-        notes.append("No frame has a transform to frame 0, so the camera is taken to be fixed.")
-    if cuts := run.record["options"].get("cuts"):
-        notes.append(
-            f"The view changed completely at frame {', '.join(map(str, cuts[:_OUTAGES_NAMED]))}. The lines "
-            "stay where they were in the picture: if the camera moved, count each part as a run of its own."
-        )
-    if len(unknown := np.flatnonzero(~known_frames(run.transforms))):
-        notes.append(
-            f"{len(unknown)} of {len(run.times)} frames, from frame {unknown[0]} to {unknown[-1]}, "
-            f"were left out or have no transform to frame 0 (see {results.FRAMES_FILE}). "
-            "Vehicles that cross then are missed, unless they were followed from before to after."
-        )
-    return notes
-
-
-def _notes_on_lines(lines: list[Line], crossings: pd.DataFrame, size: tuple[int, int]) -> list[str]:
-    notes, crossed = [], set(crossings["line"])
-    for line in lines:
-        if line.name in crossed:
-            continue
-        ends = line.ends.clip(-(2**30), 2**30).astype(int).tolist()
-        if cv2.clipLine((0, 0, size[0] + 1, size[1] + 1), *ends)[0]:
-            notes.append(f"Nothing crosses the line {line.name!r}. Check that it lies across the road.")
-        else:
-            notes.append(
-                f"The line {line.name!r} lies outside the frame, and nothing crosses it. "
-                f"Give its ends in frame 0's pixels, within {size[0]} x {size[1]}."
-            )
-    return notes
 
 
 def _write(folder: Path, counted: Counts, settings: dict[str, Any]) -> None:

@@ -68,7 +68,7 @@ class Pyramid:
         aligned = aligned_zeros(templates.shape)
         aligned[:] = templates
         peaks = _scan(self.cells, self.layout, aligned)
-        count = min(max(np.count_nonzero(peaks[:, 0] > least), count // 2), count)
+        count = min(max(int((peaks[:, 0] > least).sum()), count // 2), count)
         if len(peaks) > count:
             peaks = peaks[np.sort(np.argpartition(-peaks[:, 0], count)[:count])]
         return _at_peaks(self.cells, self.layout, self.steps, aligned, peaks)

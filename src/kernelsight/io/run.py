@@ -12,6 +12,7 @@ from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections
 from kernelsight.errors import InputError
 from kernelsight.io import results
 from kernelsight.io.boxes import read_boxes
+from kernelsight.io.rows import FRAME_COLUMNS
 from kernelsight.io.table import Table, unescape_formulas
 
 _MOST_UNLISTED_FRAMES = 10**6
@@ -99,8 +100,8 @@ class Run:
     @cached_property
     def _frames(self) -> np.ndarray:
         """The time and the homography of each frame from 0."""
-        numeric = results.FRAME_COLUMNS[:-1]
-        table = Table(self.folder / results.FRAMES_FILE, ["frame"], numeric, results.FRAME_COLUMNS)
+        numeric = FRAME_COLUMNS[:-1]
+        table = Table(self.folder / results.FRAMES_FILE, ["frame"], numeric, FRAME_COLUMNS)
         frame = table.numbers("frame")
         valid = (frame == np.round(frame)) & (frame >= 0) & (frame < len(frame) + _MOST_UNLISTED_FRAMES)
         table.require("frame", valid, "Number the frames 0, 1, 2 and so on")

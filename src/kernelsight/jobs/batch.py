@@ -17,7 +17,8 @@ from kernelsight.errors import InputError
 from kernelsight.io.frames import read_frames
 from kernelsight.io.results import CHECKPOINT_FILE, read_run
 from kernelsight.io.urls import is_url
-from kernelsight.jobs.camera import detect_into, job_digest
+from kernelsight.jobs.camera import detect_into
+from kernelsight.jobs.identity import job_digest
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,8 @@ class Picture:
     boxes: list[list] = field(default_factory=list)
 
     @classmethod
-    def of(cls, pixels: np.ndarray, frame: int, longest: int = _SAMPLE_PX, label: str = "") -> "Picture":
-        size = (pixels.shape[1], pixels.shape[0])
-        if max(size) > longest:
-            reduced = [max(round(side * longest / max(size)), 1) for side in size]
-            pixels = cv2.resize(pixels, reduced, interpolation=cv2.INTER_AREA)
-        return cls(frame, to_jpeg(pixels), size, label)
+    def of(cls, frame: Frame, longest: int = _SAMPLE_PX, label: str = "") -> "Picture":
+        return cls(frame.index, to_jpeg(frame.reduced(longest)), frame.header().size, label)
 
     @property
     def uri(self) -> str:
@@ -80,7 +76,7 @@ class Album:
 
         self.weights, self.kernels = journal.weights, KERNEL_NAMES
         self.patches = [
-            Picture.of(pixels, entry["frame"], label=label)
+            Picture.of(Frame.from_array(pixels, entry["frame"]), label=label)
             for entry in journal.patches
             for label, pixels in zip(entry["labels"], entry["pixels"], strict=True)
         ]
@@ -172,5 +168,5 @@ def _pictures(frames: Iterable[Frame | Picture | None], longest: int) -> list[Pi
             pictures.append(frame)
         elif frame:
             with suppress(InputError):  # the detector reports it
-                pictures.append(Picture(frame.index, to_jpeg(frame.reduced(longest)), frame.header().size))
+                pictures.append(Picture.of(frame, longest))
     return pictures

@@ -11,6 +11,7 @@ from kernelsight.analysis.paths import centres
 from kernelsight.detections import WORKING_POINT, Detections
 from kernelsight.io import results
 from kernelsight.io.boxes import read_boxes
+from kernelsight.io.rows import FRAME_COLUMNS
 from kernelsight.io.run import Run
 from kernelsight.io.table import Table
 from kernelsight.io.tracks import track_table
@@ -130,7 +131,7 @@ def _count_options(counting: dict[str, Any]) -> list[str]:
 def _left_out(run: Run) -> dict[str, Any] | None:
     if run.record.get("left_out") == 0:
         return None
-    table = Table(run.folder / results.FRAMES_FILE, ["frame"], ["frame"], results.FRAME_COLUMNS)
+    table = Table(run.folder / results.FRAMES_FILE, ["frame"], ["frame"], FRAME_COLUMNS)
     problems = table.text("problem").to_numpy()
     rows = np.flatnonzero(problems != "")
     shown = rows[:_PROBLEMS_SHOWN]

@@ -38,7 +38,7 @@ _SELF_TAUGHT_SHARES, _SILENT_FRAMES = (0.2, 0.6), 15
 _SAMPLES_AN_UPDATE = 16
 _STANDING_SHARE = 0.25
 # Frames closer together than the first gap repeat each other, and would be overlearned. Once a view is
-# known and no teacher brings more, the gap grows to the second, which is still short beside any change of light.
+# known and has no teacher, the gap grows to the second: still short beside a change of light.
 _LESSON_SECONDS = (0.19, 0.99)
 _LESSONS_TO_KNOW = (100, 150)
 # In box sizes. The scan finds faster vehicles anyway, and a guess at them only blurs its boxes.

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
+from kernelsight import write_run
 from kernelsight.detections import Detections, FrameResult
-from kernelsight.io.results import write_run
 
 # In playing order, which is not that of plain sorting. The third image is empty.
 SIZES = {"é2": (200, 100), "é10": (160, 120), "é11": (200, 100), "é100": (200, 100)}

@@ -144,8 +144,8 @@ def test_a_gap_in_mot_images_moves_no_box(make):
 @pytest.mark.parametrize("kind", ["coco", "yolo", "mot"])
 @pytest.mark.parametrize("first", [0, 1])
 def test_our_exports_round_trip(write_clip, tmp_path, score, kind, options, first):
+    from kernelsight import write_run
     from kernelsight.detections import Detections, FrameResult
-    from kernelsight.io.results import write_run
 
     clip = write_clip([np.zeros((100, 200), np.uint8)] * 5)
     for frame in range(5):  # named as the export names them, or one off
