@@ -23,7 +23,7 @@ THREADS = numba.get_num_threads()
 
 
 def yolo(threads):
-    if not (python := os.environ.get("YOLO_PYTHON")):
+    if not (python := os.environ.get("KERNELSIGHT_YOLO")):
         return None
     OUTPUT.mkdir(exist_ok=True)
     words = [python, Path(__file__).parents[1] / "yolo_peer.py", OUTPUT / "yolo11n.onnx", str(threads)]
