@@ -7,7 +7,8 @@ import numpy as np
 from common import DATA, print_table
 
 from kernelsight import read_frames
-from kernelsight.features.registration import project, register
+from kernelsight.features.registration import register
+from kernelsight.homography import project
 
 
 def sift_matches(first, second):

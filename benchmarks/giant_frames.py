@@ -28,7 +28,7 @@ from kernelsight.aerial.view import TILE_SIDE, load_view, working_scale
 from kernelsight.aerial.window import REACH, SlidingWindow
 from kernelsight.analysis.tracking import Tracker
 from kernelsight.detections import gather
-from kernelsight.features.registration import project
+from kernelsight.homography import project
 from kernelsight.simulation.flight import Flight
 
 FPS, SENSOR_MEGAPIXELS, SPARE = 1.25, 300, 1.25

@@ -33,14 +33,9 @@ def yolo(threads):
     return float(printed.split()[-1])
 
 
-def use_threads(threads):
-    numba.set_num_threads(threads)
-    cv2.setNumThreads(threads)
-
-
 def adapted(*inputs, threads=THREADS):
     """The frames after the first 200, and the seconds for each."""
-    use_threads(threads)
+    numba.set_num_threads(threads)
     clock = []
     with tempfile.TemporaryDirectory() as out:
         detect_into(
@@ -93,7 +88,7 @@ def training(photos):
             for photo in sorted((DATA / "traffic/generic-ccby" / kind).iterdir())[: photos // 3]:
                 (Path(folder) / kind / photo.name).symlink_to(photo)
         ours, peak = timed(lambda: train(folder), 2)[1], peak_mb()
-        use_threads(1)
+        numba.set_num_threads(1)
         return Timing(f"{photos} photos", ours, timed(lambda: train(folder))[1], peak)
 
 

@@ -1,5 +1,6 @@
 """One picture of a recording, whose pixels are read on demand."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -91,7 +92,7 @@ class Frame:
         own = pixels.shape[1], pixels.shape[0]
         size = fitted(self.header().size if self.preview else own, longest)
         if size != own:
-            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            pixels = shrunk(pixels, size)
         return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else np.ascontiguousarray(pixels)
 
 
@@ -99,6 +100,15 @@ def fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
     """The width and height of `Frame.reduced`."""
     zoom = min(1.0, longest / max(size))
     return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
+
+
+def shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Much like OpenCV's `INTER_AREA`, which is several times slower unless it halves."""
+    halvings = max(0, int(math.log2(min(image.shape[1] / size[0], len(image) / size[1]))))
+    for level in reversed(range(halvings + 1)):
+        if image.shape[:2] != (size[1] << level, size[0] << level):
+            image = cv2.resize(image, (size[0] << level, size[1] << level))
+    return image
 
 
 def crop(pixels: np.ndarray, window: Window | None) -> np.ndarray:

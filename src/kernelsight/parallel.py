@@ -25,7 +25,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """For a Dask task, since a worker runs one for each of its cores. Also a decorator.
+    """For a Dask task, since a worker runs one for each of its cores.
 
     BLAS and OpenCV stay at one thread afterwards: their settings also hold for the worker's other tasks.
     """
@@ -47,6 +47,20 @@ def worker_threads() -> Iterator[Executor]:
     count = numba.get_num_threads()
     with one_blas_thread(), ThreadPoolExecutor(count, "", numba.set_num_threads, (count,)) as pool:
         yield pool
+
+
+@contextmanager
+def image_threads() -> Iterator[Executor]:
+    """`worker_threads`, while OpenCV adds none of its own."""
+    import cv2  # the estimators do without it
+
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with worker_threads() as pool:
+            yield pool
+    finally:
+        cv2.setNumThreads(before)
 
 
 def map_ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -8,8 +8,8 @@ import pytest
 from kernelsight import AerialDetector, Frame, InputError, InputWarning, evaluate, read_frames, write_run
 from kernelsight.analysis.evaluation import AERIAL
 from kernelsight.detections import gather
-from kernelsight.features.registration import project
 from kernelsight.frame import Header
+from kernelsight.homography import project
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.flight import Flight
 

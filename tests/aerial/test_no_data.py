@@ -9,7 +9,7 @@ from kernelsight.aerial.background import still_scene
 from kernelsight.analysis.evaluation import AERIAL
 from kernelsight.detections import gather
 from kernelsight.features.no_data import mark_no_data
-from kernelsight.features.registration import project
+from kernelsight.homography import project
 
 
 def footprint(index, shape):

@@ -11,8 +11,8 @@ from kernelsight.aerial.canvas import Canvas
 from kernelsight.aerial.mesh import Mesh
 from kernelsight.analysis.evaluation import AERIAL
 from kernelsight.detections import gather
-from kernelsight.features.registration import project
 from kernelsight.frame import Header, crop
+from kernelsight.homography import project
 from kernelsight.io.model_file import read_model_file, write_model_file
 
 

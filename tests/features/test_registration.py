@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from kernelsight.features.registration import outline, project, register
+from kernelsight.features.registration import outline, register
+from kernelsight.homography import project
 from kernelsight.io.frames import read_frames
 
 

@@ -193,7 +193,7 @@ def test_a_reduced_picture_shows_the_whole_frame(tmp_path, small_pieces, suffix)
     frame, expected = first(tmp_path), cv2.resize(small_pieces, (150, 107), interpolation=cv2.INTER_AREA)
     assert np.abs(frame.reduced(150).astype(int) - expected).mean() < 4
     assert np.array_equal(frame.reduced(1000), frame.read())
-    assert np.array_equal(Frame.from_array(small_pieces, 0).reduced(150), expected)
+    assert np.abs(Frame.from_array(small_pieces, 0).reduced(150) - expected.astype(int)).mean() < 1
 
 
 def test_a_frame_travels_with_its_sequences_scale_and_nothing_else(tmp_path, monkeypatch, geo):

@@ -126,7 +126,7 @@ def test_damage_to_an_unfinished_run_is_named(detect, tmp_path, name, message):
 class Live:
     """Like a stream, it never shows a frame twice."""
 
-    inputs, files, live, given_fps = ("rtsp://camera",), (), True, None
+    inputs, files, live, given_fps, frame_count = ("rtsp://camera",), (), True, None, None
 
     def __init__(self, video):
         self.frames = iter(read_frames(video))

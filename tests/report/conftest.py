@@ -47,7 +47,7 @@ class Script(Detector):
 
 
 class Listed(list):
-    files, live, given_fps = (), False, None
+    files, live, given_fps, frame_count = (), False, None, None
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 from kernelsight import Frame, FrameResult, InputError, write_run
 from kernelsight.detections import Detections
-from kernelsight.report.album import Album, Picture
+from kernelsight.report.album import Album, Photographer, Picture
 from kernelsight.report.scene import Backdrop
 
 
@@ -45,3 +45,13 @@ def test_a_moving_camera_gets_a_mosaic_in_the_first_frames_pixels():
     backdrop = Backdrop.of(pictures, (200, 100), transforms)
     assert backdrop.box == (-150, 0, 350, 140)
     assert backdrop.pixels[70, [145, 155], 0] == pytest.approx([120, 250], abs=2)
+
+
+@pytest.mark.parametrize(("width", "count", "kept"), [(200, 100, 5), (2000, 100, 3), (2000, 12, 2)])
+def test_a_known_length_spares_reading_frames_that_would_be_dropped(width, count, kept):
+    read, photographer, pixels = [], Photographer(count), np.zeros((8, width), np.uint8)
+    for index in range(count):
+        photographer.see(Frame(index, None, "", lambda *_, index=index: read.append(index) or pixels))
+        photographer.note(FrameResult(index, None, Detections()))
+        photographer.get_state()
+    assert len(photographer.album().frames) == len(set(read)) == kept

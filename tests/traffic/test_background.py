@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kernelsight.features.registration import outline, project, warp
+from kernelsight.features.registration import outline, warp
+from kernelsight.homography import project
 from kernelsight.simulation.junction import Junction
 from kernelsight.traffic.background import Background
 

@@ -9,8 +9,9 @@ from kernelsight import count, write_run
 from kernelsight.analysis.evaluation import Rules, evaluate
 from kernelsight.detections import gather
 from kernelsight.errors import InputError
-from kernelsight.features.registration import outline, project, warp
+from kernelsight.features.registration import outline, warp
 from kernelsight.frame import Frame
+from kernelsight.homography import project
 from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.simulation.junction import Junction
 from kernelsight.traffic import boxes as xyxy

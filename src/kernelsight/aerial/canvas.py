@@ -12,8 +12,7 @@ from typing import IO
 import cv2
 import numpy as np
 
-from kernelsight.frame import Frame, Window
-from kernelsight.io.picture import shrunk
+from kernelsight.frame import Frame, Window, shrunk
 
 # Each block is shrunk on its own, so a pixel is the same through whichever window it was decoded.
 _BLOCK = 256

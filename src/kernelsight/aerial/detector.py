@@ -13,7 +13,6 @@ from kernelsight.aerial.model import BUNDLED, AerialModel
 from kernelsight.aerial.remote import RemoteSearch
 from kernelsight.aerial.search import Search
 from kernelsight.aerial.survey import LENGTH_LIMITS_PX, survey
-from kernelsight.aerial.threads import image_threads
 from kernelsight.aerial.tiles import tiles_of
 from kernelsight.aerial.view import TILE_SIDE, View, load_view, working_scale
 from kernelsight.aerial.window import Neighbourhood, SlidingWindow
@@ -23,7 +22,7 @@ from kernelsight.cluster import connect
 from kernelsight.detections import UNKNOWN, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
-from kernelsight.parallel import map_ahead
+from kernelsight.parallel import image_threads, map_ahead
 from kernelsight.state import State
 
 

@@ -8,7 +8,7 @@ from numba import njit
 
 from kernelsight.aerial.warping import cell_corners, warp_by_cells
 from kernelsight.features.median import NO_DATA
-from kernelsight.features.registration import project
+from kernelsight.homography import project
 
 CELL = 128
 REACH_PX = 32

@@ -9,8 +9,9 @@ from kernelsight.aerial.mesh import REACH_PX, Mesh
 from kernelsight.aerial.view import View
 from kernelsight.aerial.window import Neighbourhood
 from kernelsight.features.no_data import mark_no_data
-from kernelsight.features.registration import project, translation
+from kernelsight.features.registration import translation
 from kernelsight.frame import Window
+from kernelsight.homography import project
 
 MARGIN_PX = 64  # a car's patch and its way to the adjacent frames
 

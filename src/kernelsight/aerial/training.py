@@ -26,7 +26,6 @@ from kernelsight.aerial.moving import MovingFinder
 from kernelsight.aerial.parked import ParkedFinder
 from kernelsight.aerial.parked_training import fit_parked
 from kernelsight.aerial.poses import bounding_boxes
-from kernelsight.aerial.threads import image_threads
 from kernelsight.analysis.evaluation import AERIAL, Review, Trial, evaluate
 from kernelsight.analysis.matching import NO_MATCH, match_boxes
 from kernelsight.detections import Detections
@@ -34,6 +33,7 @@ from kernelsight.errors import InputError, InputWarning
 from kernelsight.frame import Frame
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.learning.calibration import fit_sigmoid
+from kernelsight.parallel import image_threads
 from kernelsight.progress import Progress, part_of, silent
 
 FOLDS = 3

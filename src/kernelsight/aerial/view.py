@@ -8,8 +8,7 @@ import numpy as np
 from kernelsight.aerial.canvas import Canvas
 from kernelsight.errors import InputError
 from kernelsight.features.no_data import mark_no_data
-from kernelsight.frame import Frame
-from kernelsight.io.picture import shrunk
+from kernelsight.frame import Frame, shrunk
 from kernelsight.state import State
 
 WORKING_LENGTH = 20.0

@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit
 
 from kernelsight.features.median import exposure
-from kernelsight.features.registration import project, translation
+from kernelsight.features.registration import translation
+from kernelsight.homography import project
 from kernelsight.lanes import LANES, floor, load, load_squares, multiply_add, store
 
 _CELL = 64

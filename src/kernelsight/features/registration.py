@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from kernelsight.features.no_data import filled, gaps, grow
+from kernelsight.homography import project
 
 MIN_MATCHES = 12
 MIN_AGREEING_SHARE = 0.25
@@ -36,11 +37,6 @@ def register(image: np.ndarray, reference: np.ndarray, marked: bool = False) -> 
         if homography is not None:
             return homography
     return None
-
-
-def project(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
-    mapped = points @ homography[:, :2].T + homography[:, 2]
-    return mapped[:, :2] / mapped[:, 2:]
 
 
 def translation(offset: Sequence[float] | np.ndarray) -> np.ndarray:

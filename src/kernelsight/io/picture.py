@@ -1,13 +1,11 @@
 """What the readers of image files share: their interface, limits, orientation and shrinking."""
 
-import math
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-import cv2
 import numpy as np
 
 from kernelsight.errors import InputError
@@ -78,15 +76,6 @@ class Orientation(NamedTuple):
         corners = np.array([[x, y, 1], [x + width, y + height, 1]]) @ self.to_stored(stored)[:2].T
         first, last = np.sort(corners.clip(0, stored), axis=0)
         return Window(*first.tolist(), *(last - first).tolist())
-
-
-def shrunk(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Much like OpenCV's `INTER_AREA`, which is several times slower unless it halves."""
-    halvings = max(0, int(math.log2(min(image.shape[1] / size[0], len(image) / size[1]))))
-    for level in reversed(range(halvings + 1)):
-        if image.shape[:2] != (size[1] << level, size[0] << level):
-            image = cv2.resize(image, (size[0] << level, size[1] << level))
-    return image
 
 
 def check_size(name: str, size: tuple[int, int], most: int) -> None:

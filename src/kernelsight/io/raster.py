@@ -14,11 +14,11 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import CRSError, RasterioError
 
 from kernelsight.errors import InputError
-from kernelsight.frame import Window, fitted
+from kernelsight.frame import Window, fitted, shrunk
 from kernelsight.io import picture
 from kernelsight.io.georeference import Georeference
 from kernelsight.io.intensity import IntensityScale
-from kernelsight.io.picture import Orientation, check_claim, check_size, shrunk, undecodable
+from kernelsight.io.picture import Orientation, check_claim, check_size, undecodable
 
 _GDAL_OPTIONS = {
     # A side file, such as .ovr or .msk, is opened with any driver, and so could name any file or address.

@@ -12,10 +12,10 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from kernelsight.errors import InputError
-from kernelsight.frame import Window, crop, fitted
+from kernelsight.frame import Window, crop, fitted, shrunk
 from kernelsight.io import picture
 from kernelsight.io.intensity import IntensityScale
-from kernelsight.io.picture import INSTALL_GEO, Orientation, check_claim, check_size, shrunk, undecodable
+from kernelsight.io.picture import INSTALL_GEO, Orientation, check_claim, check_size, undecodable
 
 HEADER_ERRORS = OSError, SyntaxError, ValueError, TypeError, OverflowError, struct.error
 

@@ -31,6 +31,8 @@ class Playable(Protocol):
     @property
     def given_fps(self) -> float | None: ...
     @property
+    def frame_count(self) -> int | None: ...
+    @property
     def live(self) -> bool: ...
     def __iter__(self) -> Iterator[Frame]: ...
     def after(self, bookmark: Any, next_index: int | None = None) -> Iterator[Frame]: ...
@@ -51,7 +53,7 @@ class Player:
         made: State,
     ) -> None:
         self._detector, self._footage, self._writer, self._watch = detector, footage, writer, watch
-        self._photographer, self._made = Photographer(), made
+        self._photographer, self._made = Photographer(footage.frame_count), made
         self._last: State = {}
         self._ended = False
 

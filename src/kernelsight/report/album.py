@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _INDEX = "index.json"
 _MOST_FRAMES = 6
+_LARGE_FRAMES_A_PICTURE = 40  # decoding one again in colour can take as long as searching it
 _SCENE_PX, _SAMPLE_PX = 1920, 1280
 
 
@@ -115,20 +116,23 @@ class Album:
 
 class Photographer:
     """Chooses an album's frames while a detector runs: the first, and others evenly spread however long
-    the recording turns out to be. Most are dropped again, so they are read as late as possible.
+    the recording turns out to be. Some may be dropped again, so they are read as late as possible.
 
     `see` may be called by a thread that reads ahead of the one that calls `note` and `album`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, frame_count: int | None) -> None:
+        self._count = frame_count or 0
         self._scene: list[Picture] = []
         self._kept: dict[int, Frame | Picture | None] = {}
         self._boxes: dict[int, list[list]] = {}
-        self._stride = 1
+        self._stride = max(self._count // (_MOST_FRAMES - 1), 1)
 
     def see(self, frame: Frame) -> None:
         if not self._scene:
             self._scene = _pictures([frame], _SCENE_PX)
+            if any(max(each.size) > _SCENE_PX for each in self._scene):
+                self._stride = max(self._stride, min(self._count - 1, _LARGE_FRAMES_A_PICTURE))
         elif frame.index % self._stride == 0:
             self._kept[frame.index] = frame
         if len(self._kept) == 2 * _MOST_FRAMES:

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from kernelsight.detections import Detections
-from kernelsight.features.registration import project, translation
+from kernelsight.features.registration import translation
 from kernelsight.frame import Window, crop
+from kernelsight.homography import project
 from kernelsight.simulation.cars import Body, draw_body, paint_car
 from kernelsight.simulation.footage import Footage
 from kernelsight.simulation.ground import draw_ground

@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 
 from kernelsight.features.median import NO_DATA, Relighting, masked, medians
-from kernelsight.features.registration import outline, project, register, warp
+from kernelsight.features.registration import outline, register, warp
+from kernelsight.homography import project
 from kernelsight.state import Plain
 
 SAMPLES = 10

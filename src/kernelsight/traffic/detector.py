@@ -16,7 +16,7 @@ from kernelsight.errors import InputError, InputWarning
 from kernelsight.features.channels import BOX_PX
 from kernelsight.frame import Frame
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
-from kernelsight.parallel import in_background, map_ahead, worker_threads
+from kernelsight.parallel import image_threads, in_background, map_ahead
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.journal import Journal
@@ -138,7 +138,7 @@ class TrafficDetector(Detector):
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
         pictures = in_background(map(self._load, frames), ahead=3)
-        with worker_threads() as pool:
+        with image_threads() as pool:
             if self.learner:
                 yield from map(self._conclude, in_background(map(self._scout, pictures), ahead=1))
             else:

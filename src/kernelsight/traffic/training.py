@@ -22,7 +22,7 @@ from kernelsight.io.labels.find import find_labels
 from kernelsight.io.labels.stills import images_in
 from kernelsight.learning.calibration import fit_sigmoid
 from kernelsight.learning.simple_mkl import SimpleMKLClassifier
-from kernelsight.parallel import worker_threads
+from kernelsight.parallel import image_threads
 from kernelsight.progress import Progress, part_of, silent
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.clip_scenes import Shot, draw_from, read_shots
@@ -82,7 +82,7 @@ def train_traffic(
     progress("Reading", 0)
     names, photos, shots = _read(data)
     draw, draw_held_out = _split(photos, shots, SideViews if settings.side_view else Montages, random)
-    with worker_threads() as pool:
+    with image_threads() as pool:
         proposer = train_proposer(
             draw, settings.scenes, settings.fitting, random, pool, part_of(progress, "", 0.05, 0.7)
         )
