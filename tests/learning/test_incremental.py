@@ -270,6 +270,29 @@ def test_a_restored_model_goes_on_as_the_original(way, histograms, tmp_path):
     np.testing.assert_array_equal(restored.decision_function(X), model.decision_function(X))
 
 
+@pytest.mark.parametrize("repeats", [0, 60])
+def test_single_precision_keeps_the_tolerance_and_is_restored_exactly(repeats):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(420, 6)), random.integers(2, size=420)
+    X[420 - repeats :], y[420 - repeats :] = X[:repeats], y[:repeats]
+    kernels = [Kernel("rbf", [k, k + 1, k + 2], gamma=2.0) for k in range(4)]
+    model = IncrementalMKLClassifier(kernels, C=3).fit(X[:380], y[:380])
+    assert "rounded" in vars(model._store.table)
+    restored = pickle.loads(pickle.dumps(model.forget([300])))
+    for each in (model, restored):
+        for i in range(380, 420):
+            each.partial_fit(X[i : i + 1], y[i : i + 1], forget=[i - 280])
+    np.testing.assert_array_equal(restored.dual_coef_, model.dual_coef_)
+    assert model.n_rescues_ == 0
+    held, beta = model.sample_ids_, model.dual_coef_[0]
+    margins = (2 * y[held] - 1) * model.decision_function(X[held]) - 1
+    assert margins[np.abs(beta) < 3].min() > -2e-6
+    assert margins[beta != 0].max() < 2e-6
+    batch = IncrementalMKLClassifier(kernels, C=3, tol=1e-10).fit(X[held], y[held])
+    assert "rounded" not in vars(batch._store.table)
+    np.testing.assert_allclose(model.objective_, batch.objective_, rtol=2e-6)
+
+
 def test_byte_histograms_with_a_kernel_that_starts_at_zero():
     X, y = make_histograms()
     X[:30, 80:] = 0

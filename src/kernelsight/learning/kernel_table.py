@@ -1,31 +1,50 @@
 """Every base kernel between all the samples that an incremental model holds."""
 
+from functools import cached_property
+
 import numpy as np
 from numba import njit
 
 from kernelsight.learning.kernel_stack import DenseStack
-from kernelsight.learning.row_cache import add_rows
+
+MAX_TABLE_BYTES = 8 << 30
+_TILE = 16
 
 
 class KernelTable:
     """Kernel `k` between slots `i` and `j` is `scales[k] * values[k, i, j]`.
 
     With the scales apart, whole-numbered kernels fit in float32 without error, which halves both the memory
-    and the time of an update. Idle slots hold finite leftovers.
+    and the time of an update. Idle slots hold finite leftovers. Values are multiplied in `precision`.
     """
 
-    def __init__(self, values: np.ndarray, scales: np.ndarray) -> None:
-        self.values, self.scales = values, scales
+    def __init__(self, values: np.ndarray, scales: np.ndarray, precision: type = np.float64) -> None:
+        self.values, self.scales, self.precision = values, scales, precision
+
+    @cached_property
+    def rounded(self) -> "KernelTable":
+        """A copy in single precision, which is read twice as fast. It is kept up to date once made."""
+        return KernelTable(self.values.astype(np.float32), self.scales, np.float32)
+
+    @property
+    def can_round(self) -> bool:
+        return self.values.dtype == np.float64 and 1.5 * self.values.nbytes <= MAX_TABLE_BYTES
+
+    def sizes(self, slots: np.ndarray) -> np.ndarray:
+        """Each kernel's mean diagonal on these slots."""
+        return self.values[:, slots, slots].mean(axis=1, dtype=np.float64) * self.scales
 
     def write(self, slots: np.ndarray, rows: np.ndarray) -> None:
         """Set rows and columns from kernel values of shape (n_kernels, len(slots), n_leading_slots)."""
         _write(self.values, slots, rows, self.scales)
+        if "rounded" in vars(self):
+            self.rounded.write(slots, rows)
 
     def apply(self, vector: np.ndarray, kernels: np.ndarray) -> np.ndarray:
         """`K_k @ vector` for these kernels, of shape (len(kernels), n_slots)."""
         samples = np.flatnonzero(vector)
         total = np.zeros((len(kernels), len(vector)))
-        _apply(self.values, kernels, samples, vector[samples], self.scales, total)
+        _apply(self.values, kernels, samples, vector[samples].astype(self.precision), self.scales, total)
         return total
 
     def apply_at(self, vector: np.ndarray, slots: np.ndarray) -> np.ndarray:
@@ -34,11 +53,10 @@ class KernelTable:
 
     def combine(self, weights: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The weighted sum of the kernels, between slots that are in rising order."""
-        block = np.empty((len(slots), len(slots)))
+        block: np.ndarray = np.empty((len(slots), len(slots)), self.precision)
         kernels = np.flatnonzero(weights)
-        _combine(
-            self.values, kernels, (weights * self.scales)[kernels], slots, block, np.empty(slots[-1] + 1)
-        )
+        factors = (weights * self.scales)[kernels].astype(self.precision)
+        _combine(self.values, kernels, factors, slots, block, np.empty(slots[-1] + 1))
         return block
 
 
@@ -48,7 +66,7 @@ class TableStack(DenseStack):
     def __init__(self, table: KernelTable, held: np.ndarray) -> None:
         super().__init__(np.moveaxis(table.values, 0, 2))
         self._table = table
-        self.sizes = table.values[:, held, held].mean(axis=1, dtype=np.float64) * table.scales
+        self.sizes = table.sizes(held)
 
     def combine(self, weights: np.ndarray, samples: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         super().combine(weights * self._table.scales, samples, rows, slots)
@@ -69,6 +87,34 @@ def _write(values: np.ndarray, slots: np.ndarray, rows: np.ndarray, scales: np.n
                 values[k, j, slot] = values[k, slot, j]
 
 
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_rows(rows: np.ndarray, chosen: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
+    """`total += factors @ rows[chosen, : len(total)]`, eight rows at once in the factors' precision."""
+    first, last, group = 0, len(chosen) - 1, np.empty(8, factors.dtype)
+    while first + 2 < last:
+        # A short group is filled with its last row, which is in the cache anyway.
+        for j in range(8):
+            group[j] = factors[first + j] if first + j <= last else 0
+        a, b, c, d, e, f, g, h = group
+        p, q, r, s = (
+            rows[chosen[first]],
+            rows[chosen[first + 1]],
+            rows[chosen[first + 2]],
+            rows[chosen[first + 3]],
+        )
+        u, v = rows[chosen[min(first + 4, last)]], rows[chosen[min(first + 5, last)]]
+        w, x = rows[chosen[min(first + 6, last)]], rows[chosen[min(first + 7, last)]]
+        for t in range(len(total)):
+            total[t] += (a * p[t] + b * q[t] + c * r[t] + d * s[t]) + (
+                e * u[t] + f * v[t] + g * w[t] + h * x[t]
+            )
+        first += 8
+    for j in range(first, last + 1):
+        row, factor = rows[chosen[j]], factors[j]
+        for t in range(len(total)):
+            total[t] += factor * row[t]
+
+
 @njit(cache=True, nogil=True)
 def _apply(
     values: np.ndarray,
@@ -80,7 +126,7 @@ def _apply(
 ) -> None:
     for a in range(len(kernels)):
         row, scale = total[a], scales[kernels[a]]
-        add_rows(values[kernels[a]], samples, factors, row, np.int64(0))
+        _add_rows(values[kernels[a]], samples, factors, row)
         for t in range(len(row)):
             row[t] *= scale
 
@@ -102,6 +148,11 @@ def _combine(
         # Summing the whole row and then picking from it is faster than picking from each kernel.
         total = work[: slots[a] + 1]
         total[:] = 0.0
-        add_rows(rows, chosen, factors, total, np.int64(0))
+        _add_rows(rows, chosen, factors, total)
         for c in range(a + 1):
-            block[a, c] = block[c, a] = total[slots[c]]
+            block[a, c] = total[np.uint64(slots[c])]
+        # Mirrored a few rows at a time, so that each cache line above the diagonal is written once.
+        if a % _TILE == _TILE - 1 or a == len(slots) - 1:
+            for c in range(a):
+                for row in range(max(a - a % _TILE, c + 1), a + 1):
+                    block[c, np.uint64(row)] = block[np.uint64(row), c]

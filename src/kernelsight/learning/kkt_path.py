@@ -11,7 +11,6 @@ from numba import njit
 
 # A limit that the whole remaining step overshoots by less than this is rounding error, not an event.
 _NOISE = 1e-11
-_EVENTS_PER_VARIABLE = 30
 
 _compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
@@ -125,6 +124,7 @@ def follow_path(
     upper: np.ndarray,
     damping: float,
     scale: float,
+    max_events: int,
 ) -> int:
     """Move `beta` and `multipliers` in place until the linearised conditions hold. Return the size of S.
 
@@ -149,15 +149,17 @@ def follow_path(
     d_beta, d_residual, d_excess = np.empty(size), np.empty(size), np.empty(last + 1)
     work, target = np.empty(size), np.empty(last + 1)
     # `z` is `inv(R.T)` times the right-hand side on S, and is updated along with `Z`.
-    travel, z = np.zeros(size), np.zeros(size)
+    travel, z, shift = np.zeros(size), np.zeros(size), np.zeros(size)
     for i in range(size):
         if side[i] != 0:
             travel[i] = (upper[i] if side[i] > 0 else lower[i]) - beta[i]
+            if travel[i] != 0:
+                _add(shift, travel[i], H[i])
     for s in range(n):
-        z[s] = drive[margin[s]] - _dot(H[margin[s]], travel)
+        z[s] = drive[margin[s]] - shift[margin[s]]
     _forward(R, z[:n])
 
-    for _ in range(_EVENTS_PER_VARIABLE * (size + last)):
+    for _ in range(max_events):
         # The step that would finish the path if no set changed.
         x = work[:n]
         for s in range(n):

@@ -11,8 +11,7 @@ from typing import Self
 
 import numpy as np
 from numba import njit
-from scipy.linalg.blas import dtrsm
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import get_lapack_funcs
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelsight.learning.kernel_table import KernelTable, TableStack
@@ -23,24 +22,33 @@ from kernelsight.parallel import one_blas_thread
 _MAX_LEGS = 60
 _PATIENCE = 10
 _MAX_ROUNDS = 8
+_EVENTS_PER_VARIABLE = 30
 # A kernel of weight 0 is followed along the path if its `q` is at least this share of the largest.
 _WATCHED = 0.97
 # Shares of the diagonal added to it. They steady a step among duplicates, and do not move the optimum.
 _RIDGES = (1e-10, 1e-7, 1e-4)
+_ROUNDED_RIDGES = (1e-6, 1e-4)
 _REFRESH_EVERY = 500
+# From this many support vectors an update waits on memory, and single precision pays.
+_ROUNDED_FROM = 256
+# The typical relative error of a rounded kernel value, and the share of `tol` that such errors may reach.
+_ROUNDING, _ROUNDING_SHARE = 2.0**-26, 0.2
 # A slack so small that the sample is always among the chosen.
 _KEPT = 1e-300
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A point of the KKT system. `responses[k]` is `K_k @ beta`; `age` counts the moves summed into it."""
+    """A point of the KKT system. `responses[k]` is `K_k @ beta`; `age` counts the moves summed into it.
+
+    A move that was summed in single precision counts as many, by its error.
+    """
 
     beta: np.ndarray
     weights: np.ndarray
     intercept: float
     responses: np.ndarray
-    age: int = 0
+    age: float = 0
 
     @classmethod
     def at(cls, table: KernelTable, beta: np.ndarray, weights: np.ndarray, intercept: float) -> Self:
@@ -61,6 +69,10 @@ class Machine:
     def mirrored(self) -> Self:
         """The same point with the two classes swapped."""
         return replace(self, beta=-self.beta, intercept=-self.intercept, responses=-self.responses)
+
+    def refreshed(self, table: KernelTable) -> Self:
+        """The same point, with its responses summed anew if they are old."""
+        return self if self.age < _REFRESH_EVERY else self.at(table, self.beta, self.weights, self.intercept)
 
     def objective(self) -> float:
         return float(np.abs(self.beta).sum() - (self.responses @ self.beta).max() / 2)
@@ -97,23 +109,28 @@ def update(machine: Machine, table: KernelTable, problem: Problem, tol: float) -
     if not problem.has_both_classes:
         intercept = 1.0 if problem.upper.any() else -1.0
         return Machine.at(table, np.zeros_like(machine.beta), machine.weights, intercept), 0.0
-    if machine.age >= _REFRESH_EVERY:
-        machine = Machine.at(table, machine.beta, machine.weights, machine.intercept)
+    machine = machine.refreshed(table)
     residual, q, error = problem.measure(machine)
     watched = machine.weights > 0
-    for _ in range(_MAX_ROUNDS):
+    for attempt in range(_MAX_ROUNDS):
         if error <= tol:
             break
+        # Single precision has the first try. If it loses the path, the next starts from the same point.
+        source, wear = (table, 0.0) if attempt else _quickest_table(machine, table, tol)
         watched |= q >= _WATCHED * q.max()
         kernels, others = np.flatnonzero(watched), np.flatnonzero(~watched)
         part = replace(machine, weights=machine.weights[kernels], responses=machine.responses[kernels])
         # On systems of this size BLAS's threads gain little, and on a busy machine they cost several times.
         with one_blas_thread():
-            part, arrived = _follow_legs(part, table, kernels, problem, tol)
+            part, arrived = _follow_legs(part, source, kernels, problem, tol)
+        if wear and not arrived:
+            continue
         weights, responses = np.zeros(len(q)), machine.responses.copy()
         weights[kernels], responses[kernels] = part.weights, part.responses
-        responses[others] += table.apply(part.beta - machine.beta, others)
-        machine = Machine(part.beta, weights, part.intercept, responses, machine.age + 1)
+        move = part.beta - machine.beta
+        responses[others] += source.apply(move, others)
+        age = machine.age + 1 + wear * float(move @ move)
+        machine = Machine(part.beta, weights, part.intercept, responses, age).refreshed(table)
         residual, q, error = problem.measure(machine)
         if not arrived:
             break
@@ -137,7 +154,24 @@ def solve_in_batch(
         found = solve_mkl(stack, problem.signs, problem.lower, problem.upper, None, weights, beta, tol)
     rough = Machine.at(table, found.beta, found.weights, found.intercept)
     polished = update(rough, table, problem, polish_tol)
+    # Make any rounded copy now, or the next update would stall on it.
+    _quickest_table(rough, table, tol)
     return min(polished, (rough, problem.measure(rough)[2]), key=lambda result: result[1])
+
+
+def _quickest_table(machine: Machine, table: KernelTable, tol: float) -> tuple[KernelTable, float]:
+    """The rounded table if it pays and `tol` allows it, with the age that a move of length 1 then adds."""
+    support = np.flatnonzero(machine.beta)
+    if len(support) < _ROUNDED_FROM or not table.can_round:
+        return table, 0.0
+    sizes = table.sizes(support[:: len(support) // 32])
+    if not 1e-20 < (sizes / table.scales).max() < 1e20:
+        return table, 0.0
+    # Independent errors add in squares. Forgetting a typical sample must not use up the allowance.
+    share = float(np.square(_ROUNDING * machine.weights * sizes / (_ROUNDING_SHARE * tol)).sum())
+    if not 0 < share * np.square(machine.beta[support]).mean() < 0.25:
+        return table, 0.0
+    return table.rounded, share * _REFRESH_EVERY
 
 
 def _follow_legs(
@@ -146,7 +180,7 @@ def _follow_legs(
     """Solve the problem on the given kernels alone. Also return whether that succeeded."""
     system: _System | None = None
     caution, last_move = 0.03, np.zeros(len(kernels))
-    for leg in range(_MAX_LEGS):
+    for leg in range(_PATIENCE if table.precision is np.float32 else _MAX_LEGS):
         residual, q, error = problem.measure(machine)
         if error <= tol:
             return machine, True
@@ -183,7 +217,7 @@ class _System:
         self.outside = (slack > max(np.partition(slack, count)[count], _KEPT)) | (slack == np.inf)
         self.slots = np.flatnonzero(~self.outside)
         self.lower, self.upper = problem.lower[self.slots], problem.upper[self.slots]
-        self.weights = machine.weights
+        self.weights, self.rounded = machine.weights, table.precision is np.float32
         beta = machine.beta[self.slots]
         free = (beta > self.lower) & (beta < self.upper)
         self.margin, self.n = np.argsort(~free, kind="stable"), int(free.sum())
@@ -193,7 +227,7 @@ class _System:
         self.R = np.empty_like(self.H)
         cost = (problem.upper - problem.lower).max()
         self._factorise(cost)
-        self.unit = min(cost, 1 / self.H.diagonal().max())
+        self.unit = min(cost, 1 / float(self.H.diagonal().max()))
 
     def serves(self, weights: np.ndarray, slack: np.ndarray, wanted: float) -> bool:
         """Whether a leg with these old factors should shrink the error by `wanted`, or nearly as new ones."""
@@ -208,13 +242,14 @@ class _System:
         B[:, :-1] = machine.responses.take(self.slots, axis=1).T
         Z, n = np.empty_like(B), self.n
         if n:
-            Z[:n] = dtrsm(1.0, self.R[:n, :n].T, B[self.margin[:n]], lower=1)
+            Z[:n] = get_lapack_funcs("trtrs", [self.R])(self.R[:n].T, B[self.margin[:n]], lower=1)[0]
         moved, multipliers = machine.beta[self.slots], np.append(machine.weights, machine.intercept)
         sizes = np.abs(machine.beta)
         self.n = follow_path(
             self.H, B, self.R, Z, self.margin, n, moved, multipliers,
             residual[self.slots], np.append(q - q.max(), machine.beta.sum()), self.lower, self.upper,
             damping * (sizes.sum() + self.unit), sizes.max() + self.unit,
+            (1 if self.rounded else _EVENTS_PER_VARIABLE) * (len(B) + len(q)),
         )  # fmt: skip
         beta = machine.beta.copy()
         beta[self.slots] = moved
@@ -223,16 +258,27 @@ class _System:
 
     def _factorise(self, cost: float) -> None:
         diagonal, margin = self.H.diagonal().copy(), self.margin[: self.n]
-        for ridge in _RIDGES:
+        for ridge in _ROUNDED_RIDGES if self.rounded else _RIDGES:
             np.fill_diagonal(self.H, diagonal + ridge * (np.abs(diagonal) + 1e-3 / cost))
-            factor, failed = dpotrf(self.H[margin].take(margin, axis=1).T, lower=1, clean=0, overwrite_a=1)
+            block = np.empty((self.n, self.n), self.H.dtype)
+            _pick_triangle(self.H, margin, block)
+            factor, failed = get_lapack_funcs("potrf", [block])(block.T, lower=1, clean=0, overwrite_a=1)
             if not failed and self.H.diagonal().min() > 0:
-                self.R[: self.n, : self.n] = factor.T
+                _pick_triangle(factor.T, np.arange(self.n), self.R)
                 return
         raise ValueError(
             "The kernel is not positive semi-definite: the update met negative curvature. "
             "Pass similarities (inner products), not distances."
         )
+
+
+@njit(cache=True, nogil=True)
+def _pick_triangle(matrix: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:
+    """Copy the upper triangle of `matrix[chosen][:, chosen]` to the corner of `out`."""
+    for a in range(len(chosen)):
+        source, columns, target = matrix[chosen[a]], chosen[a:], out[a, a:]
+        for c in range(len(columns)):
+            target[c] = source[np.uint64(columns[c])]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -8,11 +8,10 @@ import numpy as np
 
 from kernelsight.learning.expansion import Expansion, expand, pack, unpack
 from kernelsight.learning.kernel_sums import transposed
-from kernelsight.learning.kernel_table import KernelTable
+from kernelsight.learning.kernel_table import MAX_TABLE_BYTES, KernelTable
 from kernelsight.learning.kernels import KernelSet
 from kernelsight.state import State
 
-MAX_TABLE_BYTES = 8 << 30
 _SPARE_SLOTS = 32
 _BLOCK_ROWS = 64
 # From this many queries it pays to pick out the support vectors, and to tabulate intersection kernels.
