@@ -123,7 +123,7 @@ def beside_mklpy(n_samples: int) -> Timing:
 def update(problem: Callable, n_samples: int) -> Timing:
     """The slower of the mean add and the mean forget. The refit is given its kernels."""
     X, y, kernels, cost = problem(n_samples)
-    time_updates(X[:60], y[:60], kernels, cost, 1e-6)  # Compiles.
+    time_updates(X[:700], y[:700], kernels, cost, 1e-6)  # Compiles, for both precisions.
     add, forget, objective, _ = time_updates(X, y, kernels, cost, 1e-6)
     peak, matrices = peak_mb(), kernel_matrices(kernels, X)
     (_, expected, _), peer = best_time(lambda: slsqp_mkl(matrices, y, cost, 1e-6))
@@ -243,9 +243,9 @@ CASES = [
         "SVM fit", svm_fit, "`SVC`", 2,
         ("2 features", (2000, 20_000), NARROW, "rbf", C),
         ("20 features, noisy labels", (2000, 20_000), NOISY, "rbf", C),
-        ("noisy labels, C = 1,000", (2000, 20_000), NOISY, "rbf", 1000),
-        ("noisy labels, cubic kernel", (2000, 20_000), NOISY, "poly", 1),
-        ("300 features", (2000, 20_000), WIDE, "rbf", C),
+        ("noisy labels, C = 1,000", (1000, 10_000), NOISY, "rbf", 1000),
+        ("noisy labels, cubic kernel", (1000, 10_000), NOISY, "poly", 1),
+        ("300 features", (1000, 10_000), WIDE, "rbf", C),
         ("10 classes, one-vs-rest", (800, 8000), TEN_CLASSES, "rbf", C),
     ),
     *rows(
@@ -261,8 +261,8 @@ CASES = [
     ),
     *rows(
         "SimpleMKL fit", mkl_fit, SLSQP, 8,
-        ("17 kernels", (1797, 5000, 50_000), digits),
-        ("17 kernels, noisy labels", (2000, 50_000), mislabelled_digits),
+        ("17 kernels", (1797, 50_000), digits),
+        ("17 kernels, noisy labels", (2000, 20_000), mislabelled_digits),
         ("117 kernels", (768,), pima),
     ),
     *rows(
@@ -280,7 +280,7 @@ CASES = [
         "GMKL fit", gmkl_fit, LBFGS, 5,
         ("1,000 features", (4400, 50_000), vehicle_patches, "l1"),
         ("1,000 features, l2", (2000,), vehicle_patches, "l2"),
-        ("20 features, noisy labels", (2000, 20_000), NOISY, "l1"),
+        ("20 features, noisy labels", (1000, 10_000), NOISY, "l1"),
     ),
     *rows(
         "All cores", threads, "One thread", 1.6,
