@@ -5,13 +5,19 @@ Both classes take transposed points, weights of shape (n_features, n_problems), 
 (n_problems, n_points). `look_up` gives shape (n_queries, n_problems).
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 # Queries taken together, so that one column's table is read from memory once for them all.
 _QUERY_TILE = 4096
-# Columns that are skipped together if all are empty.
-_COLUMN_RUN = 256
+# Columns that are tested at once, one for each bit of a word.
+_RUN = 64
+# Columns listed between branches, since how many a run has cannot be predicted.
+_BURST = 12
 
 
 class ByteTables:
@@ -86,21 +92,51 @@ def _byte_table(
     return table
 
 
+@intrinsic
+def _nonzero_bits(_: Any, row: Any, first: Any) -> Any:
+    """A bit for each of `_RUN` consecutive bytes, set if it is not zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        run = ir.VectorType(ir.IntType(8), _RUN)
+        start = builder.gep(context.make_array(row)(context, builder, values[0]).data, [values[1]])
+        loaded = builder.load(builder.bitcast(start, run.as_pointer()), align=1, typ=run)
+        return builder.bitcast(builder.icmp_unsigned("!=", loaded, run(None)), ir.IntType(_RUN))
+
+    return types.uint64(row, types.intp), lower
+
+
+@intrinsic
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    return types.uint64(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def _bit_count(_: Any, bits: Any) -> Any:
+    return types.uint64(bits), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
 @njit(cache=True, nogil=True, fastmath=True)
 def _sum_bytes(X: np.ndarray, tops: np.ndarray, starts: np.ndarray, table: np.ndarray) -> np.ndarray:
     result = np.zeros((len(X), table.shape[1]))
-    entries = np.zeros(len(tops) + 1, np.uint64)
+    entries = np.empty(len(tops) + _BURST, np.uint64)
+    whole, one = len(tops) - len(tops) % _RUN, np.uint64(1)
     for i in range(len(X)):
-        # Listed without a branch, and read afterwards, so that the cache misses overlap.
+        # Listed first and read afterwards, so that the cache misses overlap.
         query, count = X[i], np.uint64(0)
-        for first in range(0, len(tops), _COLUMN_RUN):
-            values, limits, highest = query[first:], tops[first : first + _COLUMN_RUN], np.uint8(0)
-            for c in range(len(limits)):
-                highest = max(highest, min(values[c], limits[c]))
-            for c in range(len(limits) if highest else 0):
-                value = min(values[c], limits[c])
-                entries[count] = starts[np.uint64(first + c)] + value - 1
-                count += np.uint64(value > 0)
+        for first in range(0, whole, _RUN):
+            bits = _nonzero_bits(query, first) & _nonzero_bits(tops, first)
+            place, count = count, count + _bit_count(bits)
+            while bits:
+                for _ in range(_BURST):
+                    entries[place] = np.uint64(first) + _lowest_bit(bits)
+                    bits &= bits - one
+                    place += one
+        for c in range(whole, len(tops)):
+            entries[count] = c
+            count += np.uint64(min(query[c], tops[c]) > 0)
+        for e in range(count):
+            column = entries[e]
+            entries[e] = starts[column] + min(query[column], tops[column]) - 1
         for p in range(table.shape[1]):
             total = 0.0
             for e in range(count):
