@@ -55,11 +55,10 @@ class Proposer:
         expected: np.ndarray | None = None,
         sizes: np.ndarray | None = None,
         least_odds: float = -np.inf,
-        mirror: bool = False,
     ) -> Proposals:
         """`expected` are further boxes to start from, such as where tracks should be. A box
         far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`.
-        With `mirror`, the last round averages in each window's mirror image, which cancels some error."""
+        The last round averages in each window's mirror image, which cancels some error."""
         area = shape[0] * shape[1] / (640 * 480)
         squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
@@ -68,7 +67,7 @@ class Proposer:
             tried.append(boxes)
             windows = pyramid.windows(boxes)
             outputs = self.refiner(windows)
-            if mirror and len(tried) > len(_ROUNDS) + 1:
+            if len(tried) > len(_ROUNDS) + 1:
                 outputs = (outputs + self.refiner(mirrored(windows)) * MIRRORED_OUTPUTS) / 2
             boxes, scores = (
                 xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),

@@ -99,13 +99,7 @@ class Scout:
         scene = scene.against(behind) if motion else scene
         least_odds = _LEAST_TUNED_ODDS if heard.knows_view else -np.inf
         proposals = self.scan.proposer.propose(
-            scene.pyramid,
-            scene.shape,
-            MOST_BOXES,
-            heard.expected,
-            heard.sizes,
-            least_odds,
-            mirror=True,
+            scene.pyramid, scene.shape, MOST_BOXES, heard.expected, heard.sizes, least_odds
         )
         place = self._number, self._view, self._time, elapsed
         return Glimpse(
