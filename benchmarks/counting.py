@@ -16,7 +16,7 @@ from common import OUTPUT, print_table, timed
 
 from kernelsight import count
 from kernelsight.io.boxes import DETECTION_COLUMNS
-from kernelsight.io.results import FRAME_COLUMNS
+from kernelsight.io.rows import FRAME_COLUMNS
 
 REFERENCE = {"day-morning": (78, 128), "day-noon": (62, 70)}
 CARRIAGEWAYS = ("left:0,280,300,280", "right:300,280,640,280")

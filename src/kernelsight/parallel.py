@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
+from threading import RLock
 from typing import Any, TypeVar
 
 import numba
@@ -18,25 +19,52 @@ R = TypeVar("R")
 _libraries = cache(ThreadpoolController)
 
 
+class _Shared:
+    """A setting of the whole process, which holds while anyone needs it. Runs may overlap in any order."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[object]]) -> None:
+        self._setting, self._held, self._users, self._lock = setting, ExitStack(), 0, RLock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._held.enter_context(self._setting())
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._held.close()
+
+
+@contextmanager
+def _limit_opencv() -> Iterator[None]:
+    import cv2  # the estimators do without it
+
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    yield
+    cv2.setNumThreads(before)
+
+
+_one_blas_thread = _Shared(lambda: _libraries().limit(limits=1, user_api="blas"))
+_one_opencv_thread = _Shared(_limit_opencv)
+
+
 def one_blas_thread() -> AbstractContextManager[object]:
     """BLAS rounds differently on other numbers of threads, and self-training magnifies that."""
-    return _libraries().limit(limits=1, user_api="blas")
+    return _one_blas_thread
 
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """For a Dask task, since a worker runs one for each of its cores.
-
-    BLAS and OpenCV stay at one thread afterwards: their settings also hold for the worker's other tasks.
-    """
-    import cv2
-
+    """For a Dask task, since a worker runs one for each of its cores."""
     before = numba.get_num_threads()
-    one_blas_thread()
-    cv2.setNumThreads(1)
     numba.set_num_threads(1)
     try:
-        yield
+        with _one_blas_thread, _one_opencv_thread:
+            yield
     finally:
         numba.set_num_threads(before)
 
@@ -52,15 +80,8 @@ def worker_threads() -> Iterator[Executor]:
 @contextmanager
 def image_threads() -> Iterator[Executor]:
     """`worker_threads`, while OpenCV adds none of its own."""
-    import cv2  # the estimators do without it
-
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with worker_threads() as pool:
-            yield pool
-    finally:
-        cv2.setNumThreads(before)
+    with _one_opencv_thread, worker_threads() as pool:
+        yield pool
 
 
 def map_ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -87,7 +87,7 @@ def _steepest(image: np.ndarray, rows: int, columns: int, cell: int) -> np.ndarr
     return points
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")
 def _vote(points: np.ndarray, other: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Each node's normal equations for its further shift: xx, xy, yy, and the right side's x and y."""
     votes = np.zeros((places.shape[0], places.shape[1], 5))
@@ -115,12 +115,14 @@ def _vote(points: np.ndarray, other: np.ndarray, places: np.ndarray) -> np.ndarr
     return votes
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# No loop both stores and sums, or its rounding would depend on where the arrays lie.
+@njit(inline="always")
 def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> bool:
     """Fill in a cell's errors and weights, if it has enough points. It has its own exposure and noise."""
     count = sum_o = sum_s = sum_oo = sum_ss = sum_os = usual = np.float32(0)
     for i in range(len(seen)):
         weights[i] = seen[i] != NO_DATA
+    for i in range(len(seen)):
         o, s = own[2, i] * weights[i], seen[i]
         count, sum_o, sum_s = count + weights[i], sum_o + o, sum_s + s
         sum_oo, sum_ss, sum_os = sum_oo + o * o, sum_ss + s * s, sum_os + o * s
@@ -133,6 +135,7 @@ def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.nd
     trust = np.float32(covariance**2 / (variance_o * variance_s))
     for i in range(len(seen)):
         errors[i] = (own[2, i] - mean_o - gain * (seen[i] - mean_s)) * weights[i]
+    for i in range(len(seen)):
         usual += abs(errors[i])
     floor = np.float32(4 * (usual / count) ** 2 + 1)
     for i in range(len(seen)):
@@ -141,7 +144,7 @@ def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.nd
     return True
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def _sample(points: np.ndarray, image: np.ndarray, corners: np.ndarray, seen: np.ndarray) -> None:
     """Fill `seen` with the image at a cell's points, where the cell has these corners."""
     x0, x1, x2, x3 = corners[0, 0, 0], corners[0, 1, 0], corners[1, 0, 0], corners[1, 1, 0]
@@ -160,7 +163,7 @@ def _sample(points: np.ndarray, image: np.ndarray, corners: np.ndarray, seen: np
                 seen[i] = upper + (y - top) * (lower - upper)
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _relax(shifts: np.ndarray, votes: np.ndarray, unit: float) -> None:
     """Move each node as its votes and its neighbours pull it. The votes count in pixels of size `unit`."""
     before = shifts.copy()

@@ -39,7 +39,7 @@ def trail_likeness(
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _follow(
     change: np.ndarray,
     others: np.ndarray,
@@ -79,7 +79,7 @@ def _follow(
     return best
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _best_near(own: np.ndarray, image: np.ndarray, energy: np.ndarray, x: int, y: int, slack: int) -> float:
     if min(x, y, image.shape[1] - 1 - x, image.shape[0] - 1 - y) < _HALF + slack or energy[y, x] < 0:
         return float(_UNSEEN)
@@ -95,7 +95,7 @@ def _best_near(own: np.ndarray, image: np.ndarray, energy: np.ndarray, x: int, y
     return best
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _likeness(
     own: np.ndarray, image: np.ndarray, energy: np.ndarray, x: int, y: int, reach: int
 ) -> np.ndarray:
@@ -117,7 +117,7 @@ def _likeness(
     return fits
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True)
 def _energy(own: np.ndarray) -> np.float32:
     total = np.float32(1)
     for i in range(_SIDE):

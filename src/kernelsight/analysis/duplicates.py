@@ -7,7 +7,7 @@ from kernelsight.analysis.crossings import Line
 from kernelsight.analysis.paths import Paths
 
 _OVERLAP = 0.55  # of the smaller box
-_COVERED_SHARE = 1 / 3
+_COVERED_SHARE = 1 / 4
 
 
 def covered_boxes(paths: Paths) -> np.ndarray:
