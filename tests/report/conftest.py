@@ -22,7 +22,7 @@ class Script(Detector):
     def save(self, path):
         pass
 
-    def get_state(self):
+    def get_state(self, with_model=True):
         return {}
 
     def set_state(self, state, frames=()):

@@ -132,9 +132,9 @@ class AerialDetector(Detector):
     def save(self, path: str | Path) -> None:
         self.model.save(path)
 
-    def get_state(self) -> State:
+    def get_state(self, with_model: bool = True) -> State:
         return {
-            "model": self.model.get_state(),
+            "model": self.model.get_state() if with_model else None,
             "options": dict(self.options),
             "parked": self._parked,
             "window": self._window.get_state(),

@@ -71,7 +71,8 @@ class Detector(ABC):
         """Write the model, with all that it has learned."""
 
     @abstractmethod
-    def get_state(self) -> State: ...
+    def get_state(self, with_model: bool = True) -> State:
+        """`set_state` does without the model, which takes long to pack."""
 
     @abstractmethod
     def set_state(self, state: State, frames: Iterable[Frame] = ()) -> None:

@@ -141,7 +141,7 @@ class Player:
             state = {
                 "last": self._last,
                 "made": self._made,
-                "detector": self._detector.get_state() | {"model": None},
+                "detector": self._detector.get_state(with_model=False),
                 "pictures": self._photographer.get_state(),
                 "writer": self._writer.get_state(),
             }

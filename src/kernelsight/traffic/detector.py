@@ -112,10 +112,10 @@ class TrafficDetector(Detector):
         """Write the model with all that was learned, for this camera's next recording."""
         write_model_file(path, "traffic", self._learned())
 
-    def get_state(self) -> State:
+    def get_state(self, with_model: bool = True) -> State:
         parts = {"tracker": self._tracker.get_state(), "budget": self._budget.get_state()}
         place = {"options": dict(self.options), "last_time": self._last_time, "first_size": self._first_size}
-        return self._learned() | parts | place
+        return self._learned(with_model) | parts | place
 
     @classmethod
     def from_state(cls, state: State, teacher: Teacher | None = None) -> "TrafficDetector":
@@ -130,8 +130,9 @@ class TrafficDetector(Detector):
         self._tracker, self._budget = Tracker.from_state(state["tracker"]), Budget.from_state(state["budget"])
         self._last_time, self._first_size = state["last_time"], state["first_size"]
 
-    def _learned(self) -> State:
-        return {"model": self.model.get_state(), "learner": self.learner and self.learner.get_state()}
+    def _learned(self, with_model: bool = True) -> State:
+        model = self.model.get_state() if with_model else None
+        return {"model": model, "learner": self.learner and self.learner.get_state()}
 
     def _search_next(self, frame: Frame) -> list[FrameResult]:
         return [self._conclude(self._scout(self._load(frame)))]

@@ -63,7 +63,9 @@ class Samples(NamedTuple):
     labels: np.ndarray
 
     def rows(self, descriptors: Descriptors) -> np.ndarray:
-        return np.hstack([descriptors.transform(self.crops), self.scan_views])
+        with image_threads() as pool:
+            parts = pool.map(descriptors.transform, np.array_split(self.crops, len(self.crops) // 256 + 1))
+            return np.hstack([np.vstack(list(parts)), self.scan_views])
 
 
 def train_traffic(
