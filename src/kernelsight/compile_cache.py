@@ -5,10 +5,8 @@ Numba runs what it finds in its cache, so the place must be one that no other us
 
 import atexit
 import os
-import shutil
 import stat
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,6 +51,9 @@ def _lasting_folder() -> Path | None:
 
 
 def _folder_for_this_run() -> Path | None:
+    import shutil  # here, since a Ctrl-C cannot be caught until this module has loaded
+    import tempfile
+
     for place in _temporary_places():
         with suppress(OSError):
             if _is_guarded(place.resolve()):

@@ -73,5 +73,18 @@ def test_demo(command, tmp_path):
 
 
 def test_help_loads_nothing_heavy():
-    check = "import sys, kernelsight.cli.main; print({'numpy', 'numba', 'cv2'} & set(sys.modules))"
+    check = "import sys, kernelsight.cli.app; print({'numpy', 'numba', 'cv2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_ctrl_c_while_the_commands_load_ends_quietly():
+    script = """
+import sys
+def interrupt(event, details):
+    if event == "import" and details[0] == "typer":
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+import kernelsight.__main__
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "")

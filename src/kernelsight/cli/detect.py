@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernelsight.cli.display import showing_progress
+from kernelsight.cli.main import INTERRUPTED
 from kernelsight.errors import InputError
 from kernelsight.progress import Progress
 
@@ -42,7 +43,7 @@ Batch = Annotated[bool, typer.Option("--batch", help="Each input is a camera, wi
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
 
 _PROBLEMS_SHOWN = 10
-_STOPPED, _INTERRUPTED = "Stopped. The same command goes on from here.", 130
+_STOPPED = "Stopped. The same command goes on from here."
 
 
 @app.command()
@@ -154,7 +155,7 @@ def _detect(
         typer.echo(_left_out(summary.left_out, summary.frames, out), err=True)
     if not outcome.finished:
         typer.echo(_STOPPED, err=True)
-        raise typer.Exit(0 if footage.live else _INTERRUPTED)
+        raise typer.Exit(0 if footage.live else INTERRUPTED)
     raise typer.Exit(1 if summary.left_out else 0)
 
 
@@ -178,7 +179,7 @@ def _detect_each(
                     code = code or 1
     if stop.is_set():
         typer.echo(_STOPPED, err=True)
-    raise typer.Exit(_INTERRUPTED if stop.is_set() else code)
+    raise typer.Exit(INTERRUPTED if stop.is_set() else code)
 
 
 def _left_out(count: int, frames: int, out: Path) -> str:

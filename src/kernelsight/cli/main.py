@@ -1,44 +1,22 @@
-"""The `kernelsight` command. Commands import what they need when they run, so that help is quick."""
+"""The entry point. It imports the commands itself, so that it also catches a Ctrl-C while they load."""
 
 import sys
 import warnings
-from typing import Annotated
 
-import typer
-
-from kernelsight import __version__
-from kernelsight.cli import count, demo, detect, evaluate, export, train
 from kernelsight.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo.demo)
-app.add_typer(detect.app, name="detect")
-app.command()(count.count)
-app.add_typer(train.app, name="train")
-app.command()(evaluate.evaluate)
-app.command()(export.export)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"kernelsight {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Find vehicles in aerial imagery and traffic video, on an ordinary CPU."""
+INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-        try:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            from kernelsight.cli.app import app
+
             app(arguments, prog_name="kernelsight")
-        except InputError as error:
-            typer.echo(f"Error: {error}", err=True)
-            sys.exit(2)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
