@@ -153,3 +153,14 @@ def test_a_huge_file_is_refused_unread(tmp_path, name):
         file.truncate(2**33)
     refuse_cheaply(tmp_path / name, "over the limit of .*iB")
     (tmp_path / name).unlink()
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"),
+    [("yolo-roboflow", "data.yaml"), ("yolo-box", "classes.txt"), ("coco-cvat", COCO), ("mot", "gt/gt.txt")],
+)
+def test_text_that_is_not_utf_8_is_refused_with_the_cause(make, layout, file):
+    _, data = make(layout)
+    (data / file).write_text((data / file).read_text(), "utf-16")
+    with pytest.raises(InputError, match="UTF-8"):
+        read_labels(data)

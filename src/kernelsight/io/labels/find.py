@@ -43,8 +43,8 @@ def require_labels(path: Path, as_truth: bool = True) -> Readers:
     if readers := find_labels(path, as_truth):
         return readers
     raise InputError(
-        f"{path} {'holds no labels' if path.exists() else 'does not exist'}. Give a folder with frames or "
-        f"a video and {TRUTH_FILE}, a COCO, YOLO, Pascal VOC or MOT data set, or a folder of those."
+        f"{path} {'holds no labels in UTF-8' if path.exists() else 'does not exist'}. Give a folder with "
+        f"frames or a video and {TRUTH_FILE}, a COCO, YOLO, Pascal VOC or MOT data set, or a folder of those."
     )
 
 
@@ -157,7 +157,7 @@ def _splits(settings: Settings) -> Readers:
 
 def _read_listed(listing: Path, settings: Settings) -> LabelSet:
     """CVAT starts each line with data/, a folder that its export lacks."""
-    names = [line for line in read_lines(listing, MAX_TABLE_BYTES) if line]
+    names = read_lines(listing, MAX_TABLE_BYTES)
     if not (listing.parent / "data").is_dir():
         names = [name.removeprefix("data/") for name in names]
     return yolo.read_yolo_images(listing, locate(names, [listing.parent]), settings)

@@ -27,8 +27,12 @@ class Settings:
 
 
 def yaml_in(folder: Path) -> Path | None:
-    files = sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file))
-    return next((file for file in files if re.search(r"""\bnames["']?\s*:""", read_head(file))), None)
+    """data.yaml, or else another file that names classes."""
+    for file in sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file)):
+        text = read_text(file, MAX_SETTINGS_BYTES) if file.stem == "data" else read_head(file)
+        if re.search(r"""\bnames["']?\s*:""", text):
+            return file
+    return None
 
 
 def settings_near(labels: Path) -> Settings:
