@@ -167,9 +167,24 @@ def gather(results: Iterable[FrameResult], min_score: float = WORKING_POINT) -> 
     return Detections.concatenate(parts)
 
 
+def shared_length(start: Any, end: Any, other_start: Any, other_end: Any) -> Any:
+    """How far two spans overlap. It takes arrays or, once compiled, numbers."""
+    return np.maximum(np.minimum(end, other_end) - np.maximum(start, other_start), 0.0)
+
+
+def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of `xyxy` boxes, broadcast over all but the last axis."""
+    width, height = (
+        shared_length(first[..., i], first[..., i + 2], second[..., i], second[..., i + 2]) for i in (0, 1)
+    )
+    return width * height
+
+
+def box_area(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of `xyxy` boxes, broadcast over all but the last axis."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = np.maximum(sides, 0).prod(-1)
-    areas = (first[..., 2:] - first[..., :2]).prod(-1) + (second[..., 2:] - second[..., :2]).prod(-1)
-    return shared / np.maximum(areas - shared, 1e-12)
+    shared = shared_area(first, second)
+    return shared / np.maximum(box_area(first) + box_area(second) - shared, 1e-12)

@@ -5,9 +5,11 @@ from numba import njit
 
 from kernelsight.analysis.crossings import Line
 from kernelsight.analysis.paths import Paths
+from kernelsight.detections import box_area, shared_length
 
 _OVERLAP = 0.55  # of the smaller box
 _COVERED_SHARE = 1 / 4
+_shared_length = njit(shared_length)
 
 
 def covered_boxes(paths: Paths) -> np.ndarray:
@@ -20,7 +22,7 @@ def covered_boxes(paths: Paths) -> np.ndarray:
     order = np.argsort(boxes.frame, kind="stable")
     bounds = np.flatnonzero(np.diff(boxes.frame[order], prepend=-1, append=-1))
     covered = np.empty(len(order), bool)
-    covered[order] = _covered(boxes.xyxy[order], sureness[order], bounds)
+    covered[order] = _covered(boxes.xyxy[order], box_area(boxes.xyxy)[order], sureness[order], bounds)
     return covered
 
 
@@ -31,14 +33,13 @@ def duplicate_tracks(paths: Paths, covered: np.ndarray, line: Line) -> np.ndarra
 
 
 @njit(cache=True, nogil=True)
-def _covered(xyxy: np.ndarray, sureness: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def _covered(xyxy: np.ndarray, area: np.ndarray, sureness: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     covered = np.zeros(len(xyxy), np.bool_)
-    area = (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
     for frame in range(len(bounds) - 1):
         for i in range(bounds[frame], bounds[frame + 1]):
             for j in range(bounds[frame], i):
-                width = max(min(xyxy[i, 2], xyxy[j, 2]) - max(xyxy[i, 0], xyxy[j, 0]), 0.0)
-                height = min(xyxy[i, 3], xyxy[j, 3]) - max(xyxy[i, 1], xyxy[j, 1])
+                width = _shared_length(xyxy[i, 0], xyxy[i, 2], xyxy[j, 0], xyxy[j, 2])
+                height = _shared_length(xyxy[i, 1], xyxy[i, 3], xyxy[j, 1], xyxy[j, 3])
                 if width * height > _OVERLAP * min(area[i], area[j]) and sureness[i] != sureness[j]:
                     covered[i if sureness[i] < sureness[j] else j] = True
     return covered

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.spatial import KDTree
 
-from kernelsight.detections import Detections, box_iou
+from kernelsight.detections import Detections, box_area, box_iou, shared_area
 from kernelsight.errors import InputError
 
 MIN_IOU = 0.5
@@ -53,8 +53,7 @@ def lie_within(found: Detections, regions: Detections, by: Literal["centre", "io
     if by == "centre":
         held = ((boxes.centre > areas[:, :2]) & (boxes.centre < areas[:, 2:])).all(1)
     else:
-        shared = np.minimum(boxes.xyxy[:, 2:], areas[:, 2:]) - np.maximum(boxes.xyxy[:, :2], areas[:, :2])
-        held = shared.clip(0).prod(1) >= MIN_IOU * boxes.size.prod(1)
+        held = shared_area(boxes.xyxy, areas) >= MIN_IOU * box_area(boxes.xyxy)
     inside[rows[held]] = True
     return inside
 
