@@ -72,6 +72,17 @@ def test_a_line_at_the_edge_counts_unless_the_recording_ends_first(tmp_path, y, 
     assert totals(count(tmp_path, Line("edge", 0, y, 640, y))) == ({"down": 1} if expected else {})
 
 
+def test_the_edges_are_those_of_each_frame_after_a_change_of_resolution(tmp_path):
+    boxes = drive(np.arange(40, 940, 80), x=1000, start=5, half=20)
+    results = [FrameResult(0, 0, Detections(), np.eye(3), SIZE)] + [
+        FrameResult(i, i / 5, boxes[boxes.frame == i], np.diag([0.5, 0.5, 1]), (1280, 960))
+        for i in range(1, 30)
+    ]
+    write_run(tmp_path, results, scene="traffic", inputs=[], model={}, options={})
+    counted = count(tmp_path, "edge:0,477,640,477", ground_resolution=0.05)
+    assert totals(counted) == {"down": 1} and counted.tracks["speed_kmh"].tolist() == [36]
+
+
 def test_a_second_track_on_a_part_is_not_counted_but_a_labelled_one_is(tmp_path):
     ys = np.arange(100, 300, 20)
     for score, expected in (0.7, 1), (0.9, 2):

@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 from kernelsight import Detections, FrameResult, export_run, read_frames, write_run
 from kernelsight.analysis.counting import count
 from kernelsight.frame import Frame
+from kernelsight.io.clips import find_clips
 from kernelsight.report.video import write_annotated_video
 
 NAMES = ["no", '=1+1: [é🚗], "x"']
@@ -53,6 +54,17 @@ def test_supervision_loads_the_data_sets(command, run, format):
         expected = boxes_of(index)[:2]
         assert image.shape == (120, 160, 3) and found.class_id.tolist() == expected.class_id.tolist()
         np.testing.assert_allclose(found.xyxy, expected.xyxy.clip(0, SIZE * 2), atol=0.01)
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_stills_of_several_sizes_keep_their_boxes(tmp_path, write_clip, format):
+    sizes = [(160, 120), (400, 300), (400, 300), (160, 120)]
+    clip = write_clip([np.zeros(size[::-1], np.uint8) for size in sizes])
+    boxes = [[width - 40, height - 30, width - 10, height - 10] for width, height in sizes]
+    results = [FrameResult(at, None, Detections(boxes[at]), size=size) for at, size in enumerate(sizes)]
+    write_run(tmp_path / "out", results, inputs=[clip], model={}, options={})
+    (exported,) = find_clips(export_run(tmp_path / "out", format))
+    np.testing.assert_allclose(exported.truth.xyxy, boxes, atol=0.01)
 
 
 def test_pycocotools_loads_labels_without_footage_or_left_out_frames(tmp_path):

@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernelsight import AerialDetector, InputError, Run, TrafficDetector, count, detect_into, read_frames
+from kernelsight import (
+    AerialDetector,
+    Frame,
+    InputError,
+    Run,
+    TrafficDetector,
+    count,
+    detect_into,
+    read_frames,
+)
 from kernelsight.io.rows import RowFile
 from kernelsight.jobs import player
 
@@ -179,3 +188,12 @@ def test_a_stream_may_be_stopped_while_its_vehicles_are_measured(videos, tmp_pat
     stream.frames = iter(stop.set, None)
     outcome = detect_into(tmp_path, AerialDetector(), stream, stop=stop)
     assert not (outcome.finished or outcome.summary.frames)
+
+
+def test_counting_a_stream_names_its_cut(videos, tmp_path):
+    stream = Live(videos["traffic"])
+    images = [frame.read() for frame in islice(stream.frames, 22)]
+    images[12:] = [image[::-1] for image in images[12:]]
+    stream.frames = (Frame.from_array(image, index, index / 5) for index, image in enumerate(images))
+    detect_into(tmp_path, DETECTORS["traffic"](), stream)
+    assert "lines may no longer fit" in " ".join(count(tmp_path, "line:0,150,320,150").notes)

@@ -46,8 +46,8 @@ def notes_on_run(run: Run) -> list[str]:
         notes.append("No frame has a transform to frame 0, so the camera is taken to be fixed.")
     if cuts := run.record["options"].get("cuts"):
         notes.append(
-            f"The view changed completely at frame {', '.join(map(str, cuts[:_OUTAGES_NAMED]))}. The lines "
-            "stay where they were in the picture: if the camera moved, count each part as a run of its own."
+            f"The view changed completely at frame {', '.join(map(str, cuts[:_OUTAGES_NAMED]))}. If the "
+            "camera moved, the lines may no longer fit the road: count each part as a run of its own."
         )
     if len(unknown := np.flatnonzero(~known_frames(run.transforms))):
         notes.append(

@@ -88,7 +88,7 @@ def count(
             f"The frames in {out} have no times, which intervals, a start time and speeds need. "
             "Give --fps, or leave those options out to get totals."
         )
-    notes = [*notes_on_run(run)]
+    notes = notes_on_run(run)
     if intervals and not ground and (ground_resolution := run.record.get("metres_per_pixel")):
         ground = _georeferenced_ground(run, run.size)
         if not ground:
@@ -101,10 +101,10 @@ def count(
     paths = Paths.of(boxes, run.transforms)
     tracks = track_table(boxes, centres(boxes, run.transforms), times[boxes.frame])
     from_side = run.record["scene"] != "aerial"
-    crossings = _cross(paths, parsed, times, run.transforms, run.size, from_side)
+    crossings = _cross(paths, parsed, times, run, from_side)
     if ground:
         speeds = Speeds(
-            paths, times, run.transforms, run.size, ground, from_side and ground_points is not None
+            paths, times, run.transforms, run.sizes, ground, from_side and ground_points is not None
         )
         ids = paths.boxes.tracker_id[paths.starts]
         tracks["speed_kmh"] = tracks["track_id"].map(pd.Series(speeds.means().round(2), ids))
@@ -190,17 +190,10 @@ def _with_one_class_a_track(boxes: Detections) -> Detections:
     return boxes.replace(class_id=votes.reshape(-1, classes).argmax(1)[track])
 
 
-def _cross(
-    paths: Paths,
-    lines: list[Line],
-    times: np.ndarray,
-    transforms: np.ndarray,
-    size: tuple[int, int],
-    from_side: bool,
-) -> pd.DataFrame:
+def _cross(paths: Paths, lines: list[Line], times: np.ndarray, run: Run, from_side: bool) -> pd.DataFrame:
     parts, covered = [], covered_boxes(paths) if from_side else None
     for line in lines:
-        found = find_crossings(paths, line, transforms, size)
+        found = find_crossings(paths, line, run.transforms, run.sizes)
         if covered is not None:
             found = found[~duplicate_tracks(paths, covered, line)[found["row"]]]
         direction = np.array(line.directions)[found["forward"].to_numpy(int)]

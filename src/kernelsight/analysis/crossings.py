@@ -72,14 +72,14 @@ class Line:
         return (along >= 0) & (along <= (end - start) @ (end - start))
 
 
-def find_crossings(paths: Paths, line: Line, transforms: np.ndarray, size: tuple[int, int]) -> pd.DataFrame:
+def find_crossings(paths: Paths, line: Line, transforms: np.ndarray, sizes: np.ndarray) -> pd.DataFrame:
     """One row a crossing: the nearest `row` of `paths`, a fractional `frame`, `x`, `y` and `forward`."""
     offset = line.offset(paths.centre)
     reach = paths.boxes.size @ np.abs(line.normal) / 2
     parts = [
-        _unseen(paths, line, reach, transforms, size, leaving=False),
+        _unseen(paths, line, reach, transforms, sizes, leaving=False),
         _seen(paths, offset, reach),
-        _unseen(paths, line, reach, transforms, size, leaving=True),
+        _unseen(paths, line, reach, transforms, sizes, leaving=True),
     ]
     found = pd.concat(parts, ignore_index=True).sort_values("row", kind="stable")
     track = paths.boxes.tracker_id[found["row"]]
@@ -111,7 +111,7 @@ def _seen(paths: Paths, offset: np.ndarray, reach: np.ndarray) -> pd.DataFrame:
 
 
 def _unseen(
-    paths: Paths, line: Line, reach: np.ndarray, transforms: np.ndarray, size: tuple[int, int], leaving: bool
+    paths: Paths, line: Line, reach: np.ndarray, transforms: np.ndarray, sizes: np.ndarray, leaving: bool
 ) -> pd.DataFrame:
     """Crossings between the frame's edge and a track's first or last box, which no centre ever reaches."""
     long = paths.lengths > 1
@@ -121,9 +121,8 @@ def _unseen(
     outward = 1 if leaving else -1
     inner = rows - outward * np.minimum(paths.lengths[long] - 1, _VELOCITY_STEPS)
     frame, centre = paths.boxes.frame[rows], paths.centre[rows]
-    velocity = (centre - paths.centre[inner]) / np.maximum(np.abs(frame - paths.boxes.frame[inner]), 1)[
-        :, None
-    ]
+    elapsed = np.maximum(np.abs(frame - paths.boxes.frame[inner]), 1)
+    velocity = (centre - paths.centre[inner]) / elapsed[:, None]
     offset, closing = line.offset(centre), velocity @ line.normal
     towards = np.where(offset >= 0, -1, 1)
     watched = np.pad(known_frames(transforms), 1)[frame + outward + 1]
@@ -135,17 +134,19 @@ def _unseen(
     wait, longest = -offset / closing, _EDGE_STEPS + 2 * reach[rows] / np.abs(closing)
     place, farthest = centre + wait[:, None] * velocity, centre + longest[:, None] * velocity
     to_own = np.linalg.pinv(np.where(np.isnan(transforms[frame]), np.eye(3), transforms[frame]))
-    keep = (wait <= longest) & _leaves(project(to_own, place), project(to_own, farthest), size, line.axis)
+    keep = (wait <= longest) & _leaves(
+        project(to_own, place), project(to_own, farthest), sizes[frame], line.axis
+    )
     moment = frame + outward * np.minimum(wait, 1)
     return _table(rows[keep], moment[keep], place[keep], (closing * outward > 0)[keep])
 
 
-def _leaves(start: np.ndarray, end: np.ndarray, size: tuple[int, int], axis: int) -> np.ndarray:
+def _leaves(start: np.ndarray, end: np.ndarray, sizes: np.ndarray, axis: int) -> np.ndarray:
     """Whether each step starts in the frame, and leaves it by one of the two edges across `axis`."""
-    inside = end.clip(0, size)
+    inside = end.clip(0, sizes)
     with np.errstate(all="ignore"):
         share = np.where(inside != end, (inside - start) / (end - start), np.inf)
-    return (start.clip(0, size) == start).all(1) & (share[:, axis] < share[:, 1 - axis])
+    return (start.clip(0, sizes) == start).all(1) & (share[:, axis] < share[:, 1 - axis])
 
 
 def _table(rows: np.ndarray, frame: np.ndarray, place: np.ndarray, forward: np.ndarray) -> pd.DataFrame:

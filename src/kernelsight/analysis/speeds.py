@@ -61,6 +61,7 @@ class Speeds:
 
     Parameters
     ----------
+    sizes : each frame's width and height.
     from_side : follow the foot of each box, since from the side its centre is above the ground.
     """
 
@@ -69,7 +70,7 @@ class Speeds:
         paths: Paths,
         times: np.ndarray,
         transforms: np.ndarray,
-        size: tuple[int, int],
+        sizes: np.ndarray,
         ground: Ground,
         from_side: bool,
     ) -> None:
@@ -78,8 +79,8 @@ class Speeds:
             feet = np.column_stack([boxes.centre[:, 0], boxes.xyxy[:, 3]])
             points = to_first_frame(feet, boxes.frame, transforms)
         place = ground.locate(points)
-        left, top, right, bottom = boxes.xyxy.T
-        whole = (left >= _EDGE) & (right <= size[0] - _EDGE) & (bottom <= size[1] - _EDGE)
+        (left, top, right, bottom), (width, height) = boxes.xyxy.T, sizes[boxes.frame].T
+        whole = (left >= _EDGE) & (right <= width - _EDGE) & (bottom <= height - _EDGE)
         whole &= (top >= _EDGE) | from_side  # a cut top leaves the foot in place
         usable = whole & np.isfinite(place[:, 0])
         self._place, self._track, self._time = place[usable], paths.track[usable], times[boxes.frame[usable]]

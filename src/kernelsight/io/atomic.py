@@ -36,7 +36,7 @@ def remove_drafts(folder: Path) -> None:
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuse a file that can't or shouldn't be written, before minutes of work and not after."""
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
+        raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --overwrite.")
     with explaining_write_errors(path):

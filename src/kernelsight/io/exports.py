@@ -1,4 +1,7 @@
-"""Boxes in other tools' formats: MOTChallenge tracks, and COCO and YOLO data sets."""
+"""Boxes in other tools' formats: MOTChallenge tracks, and COCO and YOLO data sets.
+
+`sizes` has the width and height of every frame of the run.
+"""
 
 import json
 import re
@@ -7,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cv2
 import numpy as np
 import yaml
 
@@ -16,6 +18,7 @@ from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.frame import Frame
 from kernelsight.io.atomic import explaining_write_errors, replacing
 from kernelsight.io.footage import readable
+from kernelsight.io.jpeg import to_jpeg
 
 _FRAME_FILE = re.compile(r"frame_\d{6,}\.(jpg|txt)")
 _JPEG_QUALITY = 95
@@ -29,8 +32,8 @@ def write_mot(path: Path, boxes: Detections) -> None:
         np.savetxt(draft, rows[np.lexsort(rows.T[1::-1])], "%d,%d,%.2f,%.2f,%.2f,%.2f,%.6f,-1,-1,-1")
 
 
-def write_coco(folder: Path, boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> None:
-    boxes = _inside(boxes, frames, size)
+def write_coco(folder: Path, boxes: Detections, frames: Sequence[int], sizes: np.ndarray) -> None:
+    boxes = _inside(boxes, frames, sizes)
     columns = (boxes.frame, boxes.class_id, _xywh(boxes).round(2), boxes.confidence, boxes.tracker_id)
     rows = zip(*(column.tolist() for column in columns), strict=True)
     dataset = {
@@ -38,8 +41,8 @@ def write_coco(folder: Path, boxes: Detections, frames: Sequence[int], size: tup
         "licenses": [],
         "categories": [{"id": number, "name": name} for number, name in enumerate(boxes.class_names, 1)],
         "images": [
-            {"id": frame + 1, "file_name": f"{_stem(frame)}.jpg", "width": size[0], "height": size[1]}
-            for frame in frames
+            {"id": frame + 1, "file_name": f"{_stem(frame)}.jpg", "width": width, "height": height}
+            for frame, (width, height) in zip(frames, sizes[frames].tolist(), strict=True)
         ],
         "annotations": [
             {"id": number, "image_id": frame + 1, "category_id": class_id + 1, "bbox": box}
@@ -51,8 +54,9 @@ def write_coco(folder: Path, boxes: Detections, frames: Sequence[int], size: tup
     (folder / "annotations.json").write_text(json.dumps(dataset) + "\n")
 
 
-def write_yolo(folder: Path, boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> None:
-    boxes = _inside(boxes, frames, size)
+def write_yolo(folder: Path, boxes: Detections, frames: Sequence[int], sizes: np.ndarray) -> None:
+    boxes = _inside(boxes, frames, sizes)
+    size = sizes[boxes.frame]
     rows = np.column_stack([boxes.class_id, boxes.centre / size, boxes.size / size])
     (folder / "labels").mkdir()
     for frame in frames:
@@ -67,9 +71,7 @@ def write_images(folder: Path, frames: Iterable[Frame]) -> list[int]:
     (folder / "images").mkdir()
     written = []
     for frame, pixels in readable(frames):
-        bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-        jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
-        (folder / "images" / f"{_stem(frame.index)}.jpg").write_bytes(jpeg.tobytes())
+        (folder / "images" / f"{_stem(frame.index)}.jpg").write_bytes(to_jpeg(pixels, _JPEG_QUALITY))
         written.append(frame.index)
     return written
 
@@ -103,8 +105,8 @@ def _xywh(boxes: Detections) -> np.ndarray:
     return np.hstack([boxes.xyxy[:, :2], boxes.size])
 
 
-def _inside(boxes: Detections, frames: Sequence[int], size: tuple[int, int]) -> Detections:
+def _inside(boxes: Detections, frames: Sequence[int], sizes: np.ndarray) -> Detections:
     """In frame order and cut to the picture, since trainers refuse boxes that stick out."""
-    boxes = boxes.replace(xyxy=boxes.xyxy.clip(0, np.tile(size, 2)))
+    boxes = boxes.replace(xyxy=boxes.xyxy.clip(0, np.tile(sizes[boxes.frame], 2)))
     boxes = boxes[np.isin(boxes.frame, frames) & (boxes.size > 0).all(1)]
     return boxes[np.argsort(boxes.frame, kind="stable")]

@@ -77,6 +77,27 @@ class Run:
         """(frames, 3, 3) homographies to frame 0, or NaN."""
         return self._frames[:, 1:].reshape(-1, 3, 3)
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(frames, 2) width and height, which differ where stills do or a camera's resolution changed."""
+        changes = np.array([[0, *(self.size or (0, 0))], *self.record.get("size_changes", [])])
+        return changes[np.searchsorted(changes[:, 0], np.arange(len(self.times)), "right") - 1, 1:]
+
+    @cached_property
+    def problems(self) -> dict[int, str]:
+        """Why each frame that was left out was."""
+        if self.record.get("left_out") == 0:
+            return {}
+        table = self._frame_table()
+        problems = table.text("problem").to_numpy()
+        frames = table.numbers("frame").astype(int)
+        return dict(zip(frames[problems != ""].tolist(), problems[problems != ""], strict=True))
+
+    def lines(self) -> dict[str, list[float]]:
+        """x1, y1, x2 and y2 of each line of the last count."""
+        lines = (self.counting() or {}).get("lines", [])
+        return {line["name"]: [line[end] for end in ("x1", "y1", "x2", "y2")] for line in lines}
+
     def tracks(self) -> pd.DataFrame | None:
         return self._read_table(results.TRACKS_FILE)
 
@@ -100,14 +121,16 @@ class Run:
     @cached_property
     def _frames(self) -> np.ndarray:
         """The time and the homography of each frame from 0."""
-        numeric = FRAME_COLUMNS[:-1]
-        table = Table(self.folder / results.FRAMES_FILE, ["frame"], numeric, FRAME_COLUMNS)
+        table, numeric = self._frame_table(), FRAME_COLUMNS[:-1]
         frame = table.numbers("frame")
         valid = (frame == np.round(frame)) & (frame >= 0) & (frame < len(frame) + _MOST_UNLISTED_FRAMES)
         table.require("frame", valid, "Number the frames 0, 1, 2 and so on")
         frames = np.full((int(frame.max(initial=-1)) + 1, len(numeric) - 1), np.nan)
         frames[frame.astype(int)] = np.column_stack([table.numbers(name, np.nan) for name in numeric[1:]])
         return frames
+
+    def _frame_table(self) -> Table:
+        return Table(self.folder / results.FRAMES_FILE, ["frame"], FRAME_COLUMNS[:-1], FRAME_COLUMNS)
 
     def _read_boxes(self, name: str) -> Detections:
         frames = len(self._frames)  # first, so that a run that goes on has written all their boxes

@@ -68,6 +68,7 @@ class RunSummary:
     boxes : rows of detections.csv.
     size : width and height of the first frame that could be read.
     problems : the first 100 problems. frames.csv has them all.
+    size_changes : frame, width and height wherever the size differs from the one before.
     """
 
     frames: int = 0
@@ -75,11 +76,15 @@ class RunSummary:
     boxes: int = 0
     size: tuple[int, int] | None = None
     problems: list[str] = field(default_factory=list)
+    size_changes: list[list[int]] = field(default_factory=list)
 
     def add(self, result: FrameResult, boxes: int) -> None:
         self.frames += 1
         self.boxes += boxes
         self.size = self.size or result.size
+        before = self.size_changes[-1][1:] if self.size_changes else self.size
+        if result.size and before and list(result.size) != list(before):
+            self.size_changes.append([result.index, *result.size])
         if result.problem:
             self.left_out += 1
             if len(self.problems) < _PROBLEMS_KEPT:
@@ -93,7 +98,7 @@ class RunWriter:
 
     Parameters
     ----------
-    about : what run.json says of the run. It is read again at the end, for what a detector worked out.
+    about : what run.json says of the run. `update_record` reads it again, for what a detector worked out.
     repeatable : whether the same inputs give the same frames again, which a stream does not.
     """
 
@@ -107,6 +112,7 @@ class RunWriter:
         self._lock = FileLock(out / ".lock", blocking=False)  # freed when its process ends, however it ends
         self._log, self._exit = TrackLog(), ExitStack()
         self._files: dict[str, RowFile] = {}
+        self._finished, self._record_text = False, ""
 
     def __enter__(self) -> Self:
         if Path(self._lock.lock_file).exists() or (self.out / CHECKPOINT_FILE).exists():
@@ -150,7 +156,7 @@ class RunWriter:
             self._start(result)
         elif result.size and not self.summary.size:  # the first frames were left out
             self.summary.size = result.size
-            self._write_record(finished=False)
+            self.update_record()
         rows = detection_rows(result, self._min_score)
         self._files[DETECTIONS_FILE].write(rows)
         if WITHHELD_FILE in self._files:
@@ -176,7 +182,22 @@ class RunWriter:
         self.publish_tracks()
         for file in self._files.values():
             file.mark()
-        self._write_record(finished=True)
+        self._finished = True
+        self.update_record()
+
+    def update_record(self) -> None:
+        """Write run.json, if it has changed."""
+        summary = self.summary
+        record = {"format_version": FORMAT_VERSION, "kernelsight_version": __version__} | self.about
+        record["options"] = {**self.about["options"], "min_score": self._min_score}
+        record |= {"size": summary.size, "size_changes": summary.size_changes, "finished": self._finished}
+        if self._finished:
+            record |= {"frames": summary.frames, "left_out": summary.left_out, "boxes": summary.boxes}
+        text = json.dumps(record, indent=2, default=lambda value: value.tolist()) + "\n"
+        if text != self._record_text:
+            with replacing(self.out / RUN_FILE) as draft:
+                draft.write_text(text)
+            self._record_text = text
 
     def drop_checkpoint(self) -> None:
         for name in (CHECKPOINT_FILE, _OWN_TRACKS_FILE):
@@ -212,7 +233,7 @@ class RunWriter:
         for name, mark in state["marks"].items():
             self._open(name, mark)
         remove_drafts(self.out)
-        self._write_record(finished=False)
+        self.update_record()
         frames = self._files[FRAMES_FILE].keep_up_to(-1 if self._repeatable else math.inf)
         last = int(frames[-1][0]) if frames else -1
         boxes = {
@@ -252,7 +273,7 @@ class RunWriter:
                 (self.out / name).unlink(missing_ok=True)
         remove_drafts(self.out)
         self.summary.size = first.size
-        self._write_record(finished=False)
+        self.update_record()
         for name in _COLUMNS:
             if name != WITHHELD_FILE or self._min_score > WORKING_POINT:
                 self._open(name)
@@ -270,16 +291,6 @@ class RunWriter:
         text = to_csv(table, header=False)
         for name in (_OWN_TRACKS_FILE, TRACKS_FILE):
             self._files[name].write_text(text)
-
-    def _write_record(self, finished: bool) -> None:
-        summary = self.summary
-        record = {"format_version": FORMAT_VERSION, "kernelsight_version": __version__} | self.about
-        record["options"] = self.about["options"] | {"min_score": self._min_score}
-        record |= {"size": summary.size, "finished": finished}
-        if finished:
-            record |= {"frames": summary.frames, "left_out": summary.left_out, "boxes": summary.boxes}
-        with replacing(self.out / RUN_FILE) as draft:
-            draft.write_text(json.dumps(record, indent=2, default=lambda value: value.tolist()) + "\n")
 
 
 def write_run(

@@ -1,5 +1,6 @@
 """One recording into one run folder, resuming where an earlier try stopped."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,7 +60,6 @@ def detect_into(
     out, stop = Path(out), stop or Event()
     if video and any(map(is_url, footage.inputs)):
         raise InputError("Footage from a URL is not kept, so it cannot be annotated. Leave out --video.")
-    detector.options["fps"] = footage.given_fps
     digest = partial(job_digest, detector, footage, min_score)
     about = {
         "scene": detector.scene,
@@ -68,7 +68,7 @@ def detect_into(
             for name in footage.inputs
         ],
         "model": detector.source,
-        "options": detector.options,
+        "options": ChainMap({"fps": footage.given_fps}, detector.options),  # which grow during the run
         "live": footage.live,
         "job": digest(detector.source),
     }

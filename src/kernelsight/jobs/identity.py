@@ -23,13 +23,9 @@ def job_digest(detector: Detector, footage: Playable, min_score: float, model: d
     `model` is the `source` of the detector that began the job.
     """
     files = [(path.name, path.stat().st_size) for path in footage.files if path.exists()]
-    options = detector.options | {"fps": footage.given_fps}
-    terms = [detector.scene, model.get("sha256"), options, min_score]
-    digest = hashlib.sha256(
-        json.dumps(
-            [*terms, files or footage.inputs, list(filter(is_url, footage.inputs))], default=float
-        ).encode()
-    )
+    urls = list(filter(is_url, footage.inputs))
+    terms = [detector.scene, model.get("sha256"), detector.options, min_score, footage.given_fps]
+    digest = hashlib.sha256(json.dumps([*terms, files or footage.inputs, urls], default=float).encode())
     for path in footage.files[:1]:
         with suppress(OSError), path.open("rb") as file:  # the detector reports an unreadable file
             digest.update(file.read(_IDENTIFYING_BYTES))

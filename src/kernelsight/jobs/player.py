@@ -138,6 +138,7 @@ class Player:
 
     def _save_checkpoint(self) -> None:
         if self._writer.summary.frames:
+            self._writer.update_record()  # a stream has no end at which to record its cuts
             state = {
                 "last": self._last,
                 "made": self._made,

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-import cv2
 import numpy as np
 
 from kernelsight.detections import WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.frame import Frame
 from kernelsight.io.atomic import replacing
+from kernelsight.io.jpeg import from_jpeg, to_jpeg
 from kernelsight.io.results import PICTURES_FILE
-from kernelsight.report.page import data_uri, to_jpeg
+from kernelsight.report.page import image_uri
 from kernelsight.state import State
 
 if TYPE_CHECKING:
@@ -50,11 +50,10 @@ class Picture:
 
     @property
     def uri(self) -> str:
-        return data_uri(self.jpeg, "image/jpeg")
+        return image_uri(self.jpeg)
 
     def pixels(self) -> np.ndarray:
-        bgr = cv2.imdecode(np.frombuffer(self.jpeg, np.uint8), cv2.IMREAD_COLOR)
-        return np.asarray(bgr)[..., ::-1].copy()
+        return from_jpeg(self.jpeg)
 
 
 @dataclass

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from kernelsight.detections import WORKING_POINT, Detections
 from kernelsight.errors import InputError, InputWarning
@@ -81,11 +80,11 @@ def export_run(
         if run.size is None:
             raise InputError(f"No frame of {out} could be read, so there is nothing to export.")
         # A frame that was not searched would pass for an empty road.
-        frames = np.setdiff1d(np.arange(0, len(run.times), frame_step), _left_out(run)).tolist()
+        frames = np.setdiff1d(np.arange(0, len(run.times), frame_step), list(run.problems)).tolist()
         with exports.replacing_dataset(target) as draft:
             if footage:
                 frames = exports.write_images(draft, _followed(only(footage, frames), run, progress))
-            _DATASET_WRITERS[format](draft, boxes, frames, run.size)
+            _DATASET_WRITERS[format](draft, boxes, frames, run.sizes)
     elif footage and format == "geojson":
         write_features(target, run, footage, boxes)
     elif footage:
@@ -103,11 +102,6 @@ def _boxes(run: Run, min_score: float | None) -> Detections:
     return boxes[boxes.confidence >= min_score]
 
 
-def _left_out(run: Run) -> np.ndarray:
-    table = {} if run.record.get("left_out") == 0 else pd.read_csv(run.folder / results.FRAMES_FILE)
-    return table["frame"][table["problem"].notna()].to_numpy() if "problem" in table else np.empty(0, int)
-
-
 def _write_video(path: Path, run: Run, footage: Recording, boxes: Detections, progress: Progress) -> None:
     fps = run.fps or footage.fps
     frames = _followed(only(footage, range(len(run.times))), run, progress)
@@ -116,10 +110,8 @@ def _write_video(path: Path, run: Run, footage: Recording, boxes: Detections, pr
     if not fps:
         message = f"The frames have no times, so the video plays {_UNTIMED_FPS} a second. Detect with --fps."
         warnings.warn(message, InputWarning, stacklevel=3)
-    counted = (run.counting() or {}).get("lines", [])
-    lines = {line["name"]: [line[key] for key in ("x1", "y1", "x2", "y2")] for line in counted}
     write_annotated_video(
-        path, frames, boxes, fps or _UNTIMED_FPS, lines=lines, transforms=run.transforms, own_times=True
+        path, frames, boxes, fps or _UNTIMED_FPS, lines=run.lines(), transforms=run.transforms, own_times=True
     )
 
 

@@ -5,16 +5,15 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernelsight import __version__
 from kernelsight.io.atomic import replacing
+from kernelsight.io.jpeg import to_jpeg
 
 _FOLDER = Path(__file__).parent / "templates"
-_JPEG_QUALITY = 85
 _TEMPLATES = Environment(
     loader=FileSystemLoader(_FOLDER),
     autoescape=True,
@@ -38,15 +37,7 @@ def write_page(path: Path, template: str, *, script: str | None = None, **contex
         draft.write_text(html, "utf-8", "backslashreplace")  # a file name need not be Unicode
 
 
-def image_uri(pixels: np.ndarray) -> str:
-    """An RGB or grey picture as the `src` of an image."""
-    return data_uri(to_jpeg(pixels), "image/jpeg")
-
-
-def data_uri(content: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{b64encode(content).decode()}"
-
-
-def to_jpeg(pixels: np.ndarray) -> bytes:
-    bgr = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+def image_uri(picture: np.ndarray | bytes) -> str:
+    """RGB or grey pixels, or a JPEG, as the `src` of an image."""
+    jpeg = picture if isinstance(picture, bytes) else to_jpeg(picture)
+    return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"

@@ -4,16 +4,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from kernelsight.analysis.paths import centres
 from kernelsight.detections import WORKING_POINT, Detections
 from kernelsight.io import results
 from kernelsight.io.boxes import read_boxes
-from kernelsight.io.rows import FRAME_COLUMNS
 from kernelsight.io.run import Run
-from kernelsight.io.table import Table
 from kernelsight.io.tracks import track_table
 from kernelsight.report import volumes
 from kernelsight.report.adaptation import weight_figures
@@ -24,7 +21,6 @@ from kernelsight.report.scene import Backdrop, density_map, trails
 from kernelsight.report.timeline import Timeline
 
 _EXCERPTS, _EXCERPT_BYTES = 24, 2**19
-_PROBLEMS_SHOWN = 20
 _NOT_COUNTED: dict[str, Any] = {"lines": [], "notes": []} | dict.fromkeys(
     ("interval", "start_time", "recorded", "fps", "ground_resolution", "ground_points")
 )
@@ -61,7 +57,7 @@ def write_report(out: str | Path) -> Path:
         scene=_scene(run, run.size, album, tracks, counting) if run.size else None,
         album=album,
         weights=weight_figures(album),
-        left_out=_left_out(run),
+        left_out=list(run.problems.items()),
     )
     return run.folder / results.REPORT_FILE
 
@@ -86,10 +82,7 @@ def _scene(
     backdrop = Backdrop.of(album.frames, size, run.transforms)
     is_long = (run.folder / results.DETECTIONS_FILE).stat().st_size > _EXCERPTS * _EXCERPT_BYTES
     boxes = _excerpts(run) if is_long else run.confirmed
-    lines = [
-        {"name": line["name"], "ends": [line[end] for end in ("x1", "y1", "x2", "y2")]}
-        for line in counting["lines"]
-    ]
+    lines = [{"name": name, "ends": ends} for name, ends in run.lines().items()]
     tool = {"box": backdrop.box, "folder": str(run.folder.resolve()), "lines": lines}
     return {
         "box": backdrop.box,
@@ -126,14 +119,3 @@ def _count_options(counting: dict[str, Any]) -> list[str]:
     for point in counting["ground_points"] or []:
         words += ["--ground-point", "{:.12g},{:.12g}:{:.12g},{:.12g}".format(*point)]
     return words
-
-
-def _left_out(run: Run) -> dict[str, Any] | None:
-    if run.record.get("left_out") == 0:
-        return None
-    table = Table(run.folder / results.FRAMES_FILE, ["frame"], ["frame"], FRAME_COLUMNS)
-    problems = table.text("problem").to_numpy()
-    rows = np.flatnonzero(problems != "")
-    shown = rows[:_PROBLEMS_SHOWN]
-    listed = zip(table.numbers("frame")[shown], problems[shown], strict=True)
-    return {"count": len(rows), "rows": list(listed)} if len(rows) else None
