@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelsight.features.haar import Haar
-from kernelsight.learning import stump_columns
+from kernelsight.learning import stump_columns, threads
 from kernelsight.learning.boosting import GentleBoostClassifier
 from kernelsight.learning.cascade import CascadeClassifier
 
@@ -96,8 +96,8 @@ def test_pool_is_searched_like_its_matrix(blobs):
 
 def test_threads_have_no_effect(blobs, monkeypatch):
     patches, y, model = blobs
-    monkeypatch.setattr(stump_columns, "thread_count", lambda: 3)
-    monkeypatch.setattr(stump_columns, "_VALUES_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+    monkeypatch.setattr(threads, "_GRAIN", 100)
     threaded = clone(model).fit(patches[:600], y[:600])
     assert_array_equal(threaded.decision_function(patches), model.decision_function(patches))
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_scalar, validate_dat
 from kernelsight.learning.stump_columns import BinnedColumns, MatrixColumns
 from kernelsight.learning.stump_search import boost
 from kernelsight.learning.stumps import StumpClassifier, Stumps
+from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
 
 
@@ -39,6 +40,7 @@ class GentleBoostClassifier(StumpClassifier):
     def __init__(self, n_estimators: int = 100) -> None:
         self.n_estimators = n_estimators
 
+    @training_threads()
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X` of shape (n_samples, n_features) and labels of two classes."""
         check_scalar(self.n_estimators, "n_estimators", Integral, min_val=1)

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, check_scalar, column_or_1d
 from kernelsight.learning.stump_columns import BinnedColumns, Columns, FeaturePool, MatrixColumns
 from kernelsight.learning.stump_search import boost
 from kernelsight.learning.stumps import StumpClassifier, Stumps
+from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
 
 
@@ -66,6 +67,7 @@ class CascadeClassifier(TransformerMixin, StumpClassifier):
         self.max_stumps = max_stumps
         self.features = features
 
+    @training_threads()
     def fit(self, X: ArrayLike, y: ArrayLike, on_stage: Callable[[int, int], object] | None = None) -> Self:
         """Fit to labels of two classes. `on_stage(stages done, negatives left)` reports progress."""
         self._check_parameters()
@@ -84,7 +86,7 @@ class CascadeClassifier(TransformerMixin, StumpClassifier):
                     f"Training ends at stage {len(stages)}, which accepts {false_positive_rate:.0%} of its "
                     f"negatives after {len(stumps)} stumps. Check the labels, or raise max_stumps.",
                     ConvergenceWarning,
-                    stacklevel=2,
+                    stacklevel=3,
                 )
                 break
             if false_positive_rate == 0 or len(stages) == self.n_stages:

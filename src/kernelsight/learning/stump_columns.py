@@ -1,14 +1,13 @@
 """The features that boosting chooses from: read a block at a time, and held only as 8-bit bins."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, Self
 
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from kernelsight.learning.threads import thread_count
+from kernelsight.learning.threads import share_range
 from kernelsight.state import State
 
 N_BINS = 256
@@ -16,7 +15,8 @@ N_BINS = 256
 BLOCK = 32
 _MAX_BYTES = 16e9
 _QUANTILE_SAMPLES = 4096
-_VALUES_PER_THREAD = 1_000_000
+# Nanoseconds for one sample and feature, in the quickest pass.
+_VALUE_COST = 0.25
 
 
 class Columns(Protocol):
@@ -80,14 +80,7 @@ class BinnedColumns:
 
     def for_blocks(self, work: Callable[[slice], None]) -> None:
         """Share the blocks between threads."""
-        n_blocks, n_values = len(self.bins), len(self._samples) * self.n_features
-        n_threads = min(thread_count(), n_blocks, n_values // _VALUES_PER_THREAD)
-        if n_threads < 2:
-            work(slice(0, n_blocks))
-            return
-        shares = [slice(n_blocks * i // n_threads, n_blocks * (i + 1) // n_threads) for i in range(n_threads)]
-        with ThreadPoolExecutor(n_threads) as threads:
-            list(threads.map(work, shares))
+        share_range(work, len(self.bins), len(self._samples) * BLOCK * _VALUE_COST)
 
     def _fill(self, blocks: slice) -> None:
         n = len(self._samples)

@@ -5,20 +5,17 @@ With `P` and `N` the weights of the two classes on one side of a threshold, that
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
 
+from kernelsight.learning.prefetch import CACHE_LINE, prefetch
 from kernelsight.learning.stump_columns import BLOCK, N_BINS, BinnedColumns
 from kernelsight.learning.stumps import Stump
 
 _TOTAL_WEIGHT = 2**30
 _TRIM = 0.5
 _MIN_DRAWS = 1000
-_CACHE_LINE = 64
 
 
 def boost(columns: BinnedColumns, positive: np.ndarray) -> Iterator[tuple[Stump, np.ndarray]]:
@@ -107,28 +104,14 @@ def _accumulate(
     for row in rows:
         end += pace
         while ahead < end:
-            _prefetch(ahead)
-            ahead += _CACHE_LINE
+            prefetch(ahead)
+            ahead += CACHE_LINE
         count, start = counts[row], np.uint64(row) * np.uint64(BLOCK)
         for j in range(np.uint64(BLOCK)):
             flat[np.uint64(flat_bins[start + j]) * np.uint64(BLOCK) + j] += count
     for i in range((N_BINS - 1) * BLOCK):
         flat[i + BLOCK] += flat[i]
     return flat[-1]
-
-
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
-    """Ask for the memory at an address to be cached. It is only a hint, and never faults."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # The flags mean: for reading, keep in every cache level, data.
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return types.void(types.int64), generate
 
 
 @njit(cache=True, nogil=True)

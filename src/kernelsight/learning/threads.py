@@ -1,11 +1,12 @@
 """Threads for training. Work is cut the same way for any number of them, so the results are the same."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 
@@ -21,8 +22,8 @@ _MAX_PARTS = 16
 _SIDE_BY_SIDE_FROM = 1500
 _SIDE_BY_SIDE_BYTES = 4 << 30
 
-# The pool's own threads do not inherit it, so what they share out in turn stays with them.
-_pool: ContextVar[Executor | None] = ContextVar("pool", default=None)
+# The pool and its size. Its own threads do not inherit it, so what they share out in turn stays with them.
+_pool: ContextVar[tuple[Executor, int] | None] = ContextVar("pool", default=None)
 
 
 def thread_count() -> int:
@@ -35,9 +36,9 @@ def thread_count() -> int:
 @contextmanager
 def training_threads() -> Iterator[None]:
     """Let `share` use threads, in place of BLAS's own. Also a decorator."""
-    count = thread_count()
-    with one_blas_thread(), ThreadPoolExecutor(count) as pool:
-        token = _pool.set(pool if count > 1 else None)
+    others = thread_count() - 1
+    with one_blas_thread(), ThreadPoolExecutor(max(others, 1)) as pool:
+        token = _pool.set((pool, others) if others else None)
         try:
             yield
         finally:
@@ -45,11 +46,37 @@ def training_threads() -> Iterator[None]:
 
 
 def share(work: Callable[[T], R], items: Sequence[T], cost: float = float("inf")) -> list[R]:
-    """`work` for each item, in order. `cost` is roughly the nanoseconds for them all."""
-    pool = _pool.get()
-    if pool is None or len(items) < 2 or cost < 2 * _GRAIN:
+    """`work` for each item, with the results in order. `cost` is roughly the nanoseconds for them all."""
+    available = _pool.get()
+    if available is None or len(items) < 2 or cost < 2 * _GRAIN:
         return [work(item) for item in items]
-    return list(pool.map(work, items))
+    waiting = deque(enumerate(items))
+    results: list[Any] = [None] * len(items)
+
+    def take_turns() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = work(item)
+        finally:
+            waiting.clear()  # An error stops the other threads too.
+
+    # The caller works too. Were it to sleep, two threads that it woke could queue on one core.
+    pool, size = available
+    others = [pool.submit(take_turns) for _ in range(min(size, len(items) - 1))]
+    token = _pool.set(None)
+    try:
+        take_turns()
+    finally:
+        _pool.reset(token)
+        started = [other for other in others if not other.cancel()]
+        wait(started)
+    for other in started:
+        other.result()
+    return results
 
 
 def share_range(work: Callable[[slice], object], length: int, cost: float, multiple: int = 1) -> None:
