@@ -8,7 +8,13 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 
-from kernelsight import GMKLClassifier, Kernel, SimpleMKLClassifier, SimpleMKLRegressor
+from kernelsight import (
+    GMKLClassifier,
+    IncrementalMKLClassifier,
+    Kernel,
+    SimpleMKLClassifier,
+    SimpleMKLRegressor,
+)
 from kernelsight.learning import threads
 
 MIXED = [Kernel("rbf"), Kernel("polynomial", normalize="diagonal")]
@@ -67,3 +73,30 @@ print(max(1, cpu_count() // 2), *Parallel(2)(delayed(thread_count)() for _ in ra
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, timeout=120)
     share, *counts = map(int, output.split())
     assert counts == [share, share]
+
+
+@pytest.mark.parametrize("in_caller", [True, False])
+def test_an_error_on_any_thread_reaches_the_caller(in_caller, monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    both, caller = threading.Barrier(2, timeout=30), threading.get_ident()
+
+    def work(_):
+        both.wait()
+        if (threading.get_ident() == caller) == in_caller:
+            raise ValueError("failed")
+
+    with threads.training_threads():
+        with pytest.raises(ValueError, match="failed"):
+            threads.share(work, range(2))
+        assert threads.share(lambda item: -item, range(50)) == list(range(0, -50, -1))
+
+
+def test_threads_do_not_change_an_update(monkeypatch):
+    X, y = make_classification(420, 12, flip_y=0.3, random_state=0)
+    monkeypatch.setattr(threads, "_GRAIN", 1000)
+    results = []
+    for count in 1, 3:
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        model = IncrementalMKLClassifier().fit(X[:400], y[:400])
+        results.append(model.partial_fit(X[400:], y[400:], forget=range(20)).dual_coef_)
+    np.testing.assert_array_equal(*results)

@@ -27,6 +27,7 @@ from kernelsight.learning.kkt_update import Machine, Problem, solve_in_batch, up
 from kernelsight.learning.one_vs_rest import decide, dual_bounds, problem_signs, stack_decisions
 from kernelsight.learning.sample_store import Roster, SampleStore
 from kernelsight.learning.sum_model import is_clean, validate_queries
+from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
 
 # The first fit is polished this far, so that it depends on neither the order nor the repeats of samples.
@@ -205,6 +206,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("The coefficients do not match the kernels and samples.")
         return model
 
+    @training_threads()
     def _start(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, classes: ArrayLike | None
     ) -> None:
@@ -257,6 +259,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         targets = problem_signs(self._roster.codes, len(self.classes_))
         return [Problem(signs, *dual_bounds(signs, self._roster.costs)) for signs in targets]
 
+    @training_threads()
     def _update(self) -> None:
         machines, rescued = [], False
         for machine, problem in zip(self._machines, self._problems(), strict=True):
@@ -275,7 +278,7 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
                 f"The update stopped at a KKT error of {error:.2g}, above tol={self.tol:.2g}. Raise tol, "
                 "lower C, or bring the features and kernels to like scales.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return machine
 

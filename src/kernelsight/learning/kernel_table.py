@@ -6,9 +6,13 @@ import numpy as np
 from numba import njit
 
 from kernelsight.learning.kernel_stack import DenseStack
+from kernelsight.learning.threads import parts, share, share_range
 
 MAX_TABLE_BYTES = 8 << 30
 _TILE = 16
+_STRIP = 8 * _TILE
+# Nanoseconds to read a byte of the table.
+_BYTE_COST = 0.025
 
 
 class KernelTable:
@@ -43,8 +47,13 @@ class KernelTable:
     def apply(self, vector: np.ndarray, kernels: np.ndarray) -> np.ndarray:
         """`K_k @ vector` for these kernels, of shape (len(kernels), n_slots)."""
         samples = np.flatnonzero(vector)
+        factors: np.ndarray = vector[samples].astype(self.precision)
         total = np.zeros((len(kernels), len(vector)))
-        _apply(self.values, kernels, samples, vector[samples].astype(self.precision), self.scales, total)
+        share_range(
+            lambda part: _apply(self.values, kernels[part], samples, factors, self.scales, total[part]),
+            len(kernels),
+            len(samples) * len(vector) * self.values.itemsize * _BYTE_COST,
+        )
         return total
 
     def apply_at(self, vector: np.ndarray, slots: np.ndarray) -> np.ndarray:
@@ -56,7 +65,14 @@ class KernelTable:
         block: np.ndarray = np.empty((len(slots), len(slots)), self.precision)
         kernels = np.flatnonzero(weights)
         factors = (weights * self.scales)[kernels].astype(self.precision)
-        _combine(self.values, kernels, factors, slots, block, np.empty(slots[-1] + 1))
+        cost = len(kernels) * int(slots.sum()) * self.values.itemsize * _BYTE_COST
+        # Each row is summed as far as the diagonal, so the last take longest and start first.
+        strips = parts(len(slots), _STRIP)[::-1]
+        share(
+            lambda rows: _combine(self.values, kernels, factors, slots, block, rows.start, rows.stop),
+            strips,
+            cost,
+        )
         return block
 
 
@@ -138,11 +154,13 @@ def _combine(
     factors: np.ndarray,
     slots: np.ndarray,
     block: np.ndarray,
-    work: np.ndarray,
+    first: int,
+    last: int,
 ) -> None:
+    """Rows `first:last` of the block as far as the diagonal, and their mirror image."""
     n = values.shape[1]
-    rows, chosen = values.reshape(-1, n), kernels.copy()
-    for a in range(len(slots)):
+    rows, chosen, work = values.reshape(-1, n), kernels.copy(), np.empty(n)
+    for a in range(first, last):
         for k in range(len(kernels)):
             chosen[k] = kernels[k] * n + slots[a]
         # Summing the whole row and then picking from it is faster than picking from each kernel.
@@ -152,7 +170,7 @@ def _combine(
         for c in range(a + 1):
             block[a, c] = total[np.uint64(slots[c])]
         # Mirrored a few rows at a time, so that each cache line above the diagonal is written once.
-        if a % _TILE == _TILE - 1 or a == len(slots) - 1:
+        if a % _TILE == _TILE - 1 or a == last - 1:
             for c in range(a):
                 for row in range(max(a - a % _TILE, c + 1), a + 1):
                     block[c, np.uint64(row)] = block[np.uint64(row), c]

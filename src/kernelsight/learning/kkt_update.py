@@ -17,7 +17,6 @@ from sklearn.exceptions import ConvergenceWarning
 from kernelsight.learning.kernel_table import KernelTable, TableStack
 from kernelsight.learning.kkt_path import follow_path
 from kernelsight.learning.mkl import solve_mkl
-from kernelsight.parallel import one_blas_thread
 
 _MAX_LEGS = 60
 _PATIENCE = 10
@@ -120,9 +119,7 @@ def update(machine: Machine, table: KernelTable, problem: Problem, tol: float) -
         watched |= q >= _WATCHED * q.max()
         kernels, others = np.flatnonzero(watched), np.flatnonzero(~watched)
         part = replace(machine, weights=machine.weights[kernels], responses=machine.responses[kernels])
-        # On systems of this size BLAS's threads gain little, and on a busy machine they cost several times.
-        with one_blas_thread():
-            part, arrived = _follow_legs(part, source, kernels, problem, tol)
+        part, arrived = _follow_legs(part, source, kernels, problem, tol)
         if wear and not arrived:
             continue
         weights, responses = np.zeros(len(q)), machine.responses.copy()
