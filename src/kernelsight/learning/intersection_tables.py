@@ -12,28 +12,39 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from kernelsight.learning.prefetch import CACHE_LINE, prefetch
+
 # Queries taken together, so that one column's table is read from memory once for them all.
 _QUERY_TILE = 4096
 # Columns that are tested at once, one for each bit of a word.
 _RUN = 64
-# Columns listed between branches, since how many a run has cannot be predicted.
-_BURST = 12
+# Runs whose part of the table stays in the L2 cache while all the queries pass by.
+_RUN_TILE = 16
+# This many queries read most of that part, so it pays to fetch the next one meanwhile.
+_STREAM_FROM = 32
+# Pairs of entries read between branches, since how many a run needs cannot be predicted.
+_BURST = 5
+# With this many for each knot, a bucket seldom holds more than two.
+_BUCKETS = 4
 
 
 class ByteTables:
-    """For uint8 points and queries: one entry for each value up to the column's largest."""
+    """For uint8 points and queries: one entry for each value up to the column's largest, its top.
+
+    Column c's share of the decision at a value v above 0 is entry `bases[c // _RUN] + offsets[c] + v`.
+    The entry at each base is zero.
+    """
 
     def __init__(self, points: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> None:
         self._tops = points.max(axis=1, initial=0) * weights.any(axis=1)
-        self._starts = np.r_[0, np.cumsum(self._tops, dtype=np.int64)]
-        self._table = _byte_table(points, self._starts, weights, np.ascontiguousarray(coefficients.T))
+        runs = np.arange(len(points)) // _RUN
+        starts = np.cumsum(self._tops, dtype=np.int64) - self._tops + runs
+        self._bases = starts[::_RUN].copy()
+        self._offsets = (starts - self._bases[runs]).astype(np.uint16)
+        self._table = _byte_table(points, starts, self._tops, weights, np.ascontiguousarray(coefficients.T))
 
     def look_up(self, X: np.ndarray) -> np.ndarray:
-        return _sum_bytes(np.ascontiguousarray(X), self._tops, self._starts, self._table)
-
-
-# With this many for each knot, a bucket seldom holds more than two.
-_BUCKETS = 4
+        return _sum_bytes(np.ascontiguousarray(X), self._tops, self._offsets, self._bases, self._table)
 
 
 class KnotTables:
@@ -66,14 +77,14 @@ class KnotTables:
 
 @njit(cache=True, nogil=True)
 def _byte_table(
-    points: np.ndarray, starts: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
+    points: np.ndarray, starts: np.ndarray, tops: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:
-    """Entry `starts[c] + v - 1` is column c's share of the decision at value v."""
+    """Entry `starts[c] + v` is column c's share of the decision at value v."""
     n_problems = coefficients.shape[1]
-    table = np.zeros((starts[-1], n_problems))
+    table = np.zeros((starts[-1] + tops[-1] + 1, n_problems))
     holders = np.zeros(points.shape[1] + 1, np.int64)
     for c in range(len(points)):
-        first, last = starts[c], starts[c + 1] - 1
+        first, last = starts[c] + 1, starts[c] + tops[c]
         if last < first:
             continue
         count = 0
@@ -93,55 +104,75 @@ def _byte_table(
 
 
 @intrinsic
-def _nonzero_bits(_: Any, row: Any, first: Any) -> Any:
-    """A bit for each of `_RUN` consecutive bytes, set if it is not zero."""
+def _locate(_: Any, query: Any, tops: Any, offsets: Any, first: Any, places: Any) -> Any:
+    """For the run from column `first`, write `offsets + min(query, tops)` into `places`.
+
+    Return a bit for each column, set if that minimum is above zero.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        run = ir.VectorType(ir.IntType(8), _RUN)
-        start = builder.gep(context.make_array(row)(context, builder, values[0]).data, [values[1]])
-        loaded = builder.load(builder.bitcast(start, run.as_pointer()), align=1, typ=run)
-        return builder.bitcast(builder.icmp_unsigned("!=", loaded, run(None)), ir.IntType(_RUN))
+        narrow, wide = (ir.VectorType(ir.IntType(size), _RUN) for size in (8, 16))
 
-    return types.uint64(row, types.intp), lower
+        def address(argument: int, start: Any, kind: Any) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, values[argument])
+            return builder.bitcast(builder.gep(array.data, [start]), kind.as_pointer())
+
+        value, top, offset = (
+            builder.load(address(argument, values[3], kind), align=1, typ=kind)
+            for argument, kind in enumerate((narrow, narrow, wide))
+        )
+        least = builder.select(builder.icmp_unsigned("<", value, top), value, top)
+        target = address(4, values[3].type(0), wide)
+        builder.store(builder.add(offset, builder.zext(least, wide)), target, align=1)
+        return builder.bitcast(builder.icmp_unsigned("!=", least, narrow(None)), ir.IntType(_RUN))
+
+    return types.uint64(query, tops, offsets, types.intp, places), lower
 
 
 @intrinsic
 def _lowest_bit(_: Any, bits: Any) -> Any:
+    """Its position, or 64 if there is none."""
     return types.uint64(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
 
 
-@intrinsic
-def _bit_count(_: Any, bits: Any) -> Any:
-    return types.uint64(bits), lambda _, builder, __, values: builder.ctpop(values[0])
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _sum_bytes(X: np.ndarray, tops: np.ndarray, starts: np.ndarray, table: np.ndarray) -> np.ndarray:
-    result = np.zeros((len(X), table.shape[1]))
-    entries = np.empty(len(tops) + _BURST, np.uint64)
-    whole, one = len(tops) - len(tops) % _RUN, np.uint64(1)
-    for i in range(len(X)):
-        # Listed first and read afterwards, so that the cache misses overlap.
-        query, count = X[i], np.uint64(0)
-        for first in range(0, whole, _RUN):
-            bits = _nonzero_bits(query, first) & _nonzero_bits(tops, first)
-            place, count = count, count + _bit_count(bits)
-            while bits:
-                for _ in range(_BURST):
-                    entries[place] = np.uint64(first) + _lowest_bit(bits)
+@njit(cache=True, nogil=True)
+def _sum_bytes(
+    X: np.ndarray, tops: np.ndarray, offsets: np.ndarray, bases: np.ndarray, table: np.ndarray
+) -> np.ndarray:
+    n_runs, n_problems = len(tops) // _RUN, table.shape[1]
+    result, flat, one = np.zeros((len(X), n_problems)), table.reshape(-1), np.uint64(1)
+    # The last place stays 0, so a burst that runs out of bits adds the zero at the base.
+    spare = np.zeros(2 * _RUN, np.uint16)
+    places = spare[-np.int64(spare.ctypes.data) % CACHE_LINE // 2 :]
+    for left in range(0, n_runs, _RUN_TILE):
+        right = min(left + _RUN_TILE, n_runs)
+        ahead = np.int64(table.ctypes.data) + bases[min(right, n_runs - 1)] * table.strides[0]
+        end = np.int64(table.ctypes.data) + bases[min(right + _RUN_TILE, n_runs - 1)] * table.strides[0]
+        for i in range(len(X)):
+            query, even, odd = X[i], 0.0, 0.0
+            for run in range(left, right):
+                bits, base = _locate(query, tops, offsets, run * _RUN, places), np.uint64(bases[run])
+                if len(X) >= _STREAM_FROM and ahead < end:
+                    for _ in range(_BURST):
+                        prefetch(ahead)
+                        ahead += CACHE_LINE
+                while bits and n_problems == 1:
+                    for _ in range(_BURST):
+                        even += flat[base + places[_lowest_bit(bits)]]
+                        bits &= bits - one
+                        odd += flat[base + places[_lowest_bit(bits)]]
+                        bits &= bits - one
+                while bits:
+                    entry = base + places[_lowest_bit(bits)]
                     bits &= bits - one
-                    place += one
-        for c in range(whole, len(tops)):
-            entries[count] = c
-            count += np.uint64(min(query[c], tops[c]) > 0)
-        for e in range(count):
-            column = entries[e]
-            entries[e] = starts[column] + min(query[column], tops[column]) - 1
-        for p in range(table.shape[1]):
-            total = 0.0
-            for e in range(count):
-                total += table[entries[e], p]
-            result[i, p] = total
+                    for p in range(n_problems):
+                        result[i, p] += table[entry, p]
+            result[i, 0] += even + odd
+    for i in range(len(X)):
+        for c in range(n_runs * _RUN, len(tops)):
+            value = min(X[i, c], tops[c])
+            for p in range(n_problems):
+                result[i, p] += table[bases[-1] + (offsets[c] + value) * (value > 0), p]
     return result
 
 
