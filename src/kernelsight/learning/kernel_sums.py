@@ -1,4 +1,4 @@
-"""Sums over columns, between every query and every point, that BLAS cannot do.
+"""The loops of kernel evaluation that BLAS cannot do: mostly sums over columns, for all queries and points.
 
 Points come transposed, (n_features, capacity), so that the inner loops run along contiguous memory and
 a query's zeros can be skipped.
@@ -76,6 +76,19 @@ def _add_byte_minima(queries: np.ndarray, points: np.ndarray, columns: np.ndarra
                     for t in range(len(total)):
                         total[t] += partial[t]
                         partial[t] = 0
+
+
+@njit(cache=True, nogil=True)
+def raise_in_place(values: np.ndarray, gamma: float, coef0: float, degree: int) -> None:
+    """`(gamma * values + coef0) ** degree` by repeated products, which are many times faster than `pow`."""
+    base = np.empty(_FLOAT_TILE)
+    for start in range(0, len(values), _FLOAT_TILE):
+        power = values[start : start + _FLOAT_TILE]
+        for t in range(len(power)):
+            base[t] = power[t] = power[t] * gamma + coef0
+        for _ in range(degree - 1):
+            for t in range(len(power)):
+                power[t] *= base[t]
 
 
 @njit(cache=True, nogil=True)

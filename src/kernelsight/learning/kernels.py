@@ -8,7 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from kernelsight.learning.kernel_checks import SAMPLED, check_kernel_matrix, spread
-from kernelsight.learning.kernel_sums import CHI2, MINIMUM, SQUARED_DISTANCE, column_sums, transposed
+from kernelsight.learning.kernel_sums import (
+    CHI2,
+    MINIMUM,
+    SQUARED_DISTANCE,
+    column_sums,
+    raise_in_place,
+    transposed,
+)
 from kernelsight.state import State
 
 # For `validate_data`: bytes stay bytes, and all else becomes float64.
@@ -310,14 +317,9 @@ def _decay(distances: np.ndarray, kernel: Kernel) -> np.ndarray:
 def _of_products(products: np.ndarray, kernel: Kernel) -> np.ndarray:
     if kernel.kind == "linear":
         return products
-    products *= kernel.gamma
-    products += kernel.coef0
-    # Repeated products are many times faster than `pow`. Overflow is reported by the solvers.
-    power = products.copy() if kernel.degree > 2 else products
-    with np.errstate(over="ignore"):
-        for _ in range(kernel.degree - 1):
-            power *= products
-    return power
+    values = products.ravel()
+    raise_in_place(values, float(kernel.gamma or 1), float(kernel.coef0), int(kernel.degree))
+    return values.reshape(products.shape)
 
 
 def _inverse_root(values: np.ndarray) -> np.ndarray:
