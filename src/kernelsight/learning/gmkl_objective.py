@@ -6,7 +6,7 @@ from kernelsight.learning.one_vs_rest import dual_bounds
 from kernelsight.learning.rbf import RBF
 from kernelsight.learning.rbf_stack import RBFStack
 from kernelsight.learning.row_cache import BLOCK_ROWS, Gram, RowCache
-from kernelsight.learning.svm import solve_svm
+from kernelsight.learning.svm import block_memory, solve_svm
 from kernelsight.learning.threads import parts, share
 
 # The dual objective's error is of second order in the solver's tolerance, so a search can use a loose one.
@@ -38,6 +38,7 @@ class GMKLObjective:
         self._x = self._exact_x = self._gradient = np.zeros(points.shape[1])
         self._samples = self._near_margin = self._everyone = np.arange(len(points))
         self._cache = RowCache(len(points), points.dtype)
+        self._memory = block_memory(len(points))
 
     def value(self, x: np.ndarray) -> float:
         if self.screening and np.abs(x - self._exact_x).sum() < _MAX_DRIFT * self._exact_x.sum():
@@ -71,7 +72,7 @@ class GMKLObjective:
         self._gram = self._new_gram()
         signs = self._signs[samples]
         bounds = dual_bounds(signs, self._costs[samples])
-        solution = solve_svm(self._gram, signs, *bounds, self.beta[samples], svm_tol)
+        solution = solve_svm(self._gram, signs, *bounds, self.beta[samples], svm_tol, memory=self._memory)
         self.beta[samples], self.intercept = solution.beta, solution.intercept
         self._response = signs - solution.gradient
         return solution.objective + float(self._prices @ x**self._power) / self._power

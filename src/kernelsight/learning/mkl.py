@@ -20,13 +20,11 @@ from kernelsight.learning.mkl_hessian import hessian, indefinite
 from kernelsight.learning.one_vs_rest import thinned
 from kernelsight.learning.rbf_stack import RBFStack
 from kernelsight.learning.row_cache import CACHE_BYTES, Gram, RowCache
-from kernelsight.learning.svm import SVMSolution, finite, solve_svm
+from kernelsight.learning.svm import WORKING_SET, SVMSolution, block_memory, finite, solve_svm, square_block
 from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Penalised, Simplex
 
 # Beside a stack's own store of rows.
 _CACHE_BYTES = 2 << 30
-# Past this many free support vectors, the Hessian comes from a sample of them.
-_MAX_FREE = 8192
 _MAX_SIZE_RATIO = 1e10
 _LOOSEST, _TIGHTEST = 0.1, 1e-12
 _BACKTRACKS = 12
@@ -135,6 +133,7 @@ class _Search:
         single = stack.dtype == np.float32
         self._cache = RowCache(len(linear), stack.dtype, CACHE_BYTES if single else _CACHE_BYTES)
         self._gram: Gram = self._cache
+        self._memory = block_memory(len(linear))
         self._cached_weights: np.ndarray | None = None
         self._damping = 1.0
 
@@ -142,7 +141,7 @@ class _Search:
         self._use(d)
         svm = solve_svm(
             self._gram, self._linear, self._lower, self._upper, self.beta, svm_tol * self._unit,
-            response=d @ self._products,
+            response=d @ self._products, memory=self._memory,
         )  # fmt: skip
         return d, svm, svm_tol
 
@@ -213,13 +212,12 @@ class _Search:
         if len(free) < 2 or not self.d @ self._stack.sizes > 0:
             return np.zeros((len(used), len(used)))
         self._use(self.d)
-        free = free[spread(len(free), _MAX_FREE)]
+        # Of very many free support vectors, a sample will do.
+        free = free[spread(len(free), WORKING_SET)]
         free = free[np.argsort(~self._gram.cached[free], kind="stable")]
-        block = np.empty((len(free), len(free)), self._gram.dtype)
-        self._gram.block(free, free, block)
-        if not block.any():  # as for a linear kernel on samples of zeros
-            return np.zeros((len(used), len(used)))
-        return hessian(block, self._products[np.ix_(used, free)])
+        return hessian(
+            partial(square_block, self._gram, free, self._memory), self._products[np.ix_(used, free)]
+        )
 
 
 def _feasible(beta: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The Hessian of the SVM's optimum in the kernel weights."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,12 +11,17 @@ from scipy.linalg.lapack import strtri
 from kernelsight.learning.threads import parts, share
 
 _TILE = 256
+# Shares of the mean diagonal, tried in turn, for double and single precision.
+_RIDGES, _SINGLE_RIDGES = (1e-10, 1e-7, 1e-4), (1e-4, 1e-2, 1)
 
 
-def hessian(block: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """`G A G'`, where G is `products` and A inverts `block` under `sum(beta) = 0`. Overwrites `block`."""
-    sides = np.vstack([products, np.ones(len(block))], dtype=block.dtype)
-    solved = solve_triangular(_ridged_root(block), sides.T, lower=True, check_finite=False)
+def hessian(read_block: Callable[[], np.ndarray], products: np.ndarray) -> np.ndarray:
+    """`G A G'`, where G is `products` and A inverts the block under `sum(beta) = 0`. Overwrites the block."""
+    root = _ridged_root(read_block)
+    if root is None:
+        return np.zeros((len(products), len(products)))
+    sides = np.vstack([products, np.ones(len(root))], dtype=root.dtype)
+    solved = solve_triangular(root, sides.T, lower=True, check_finite=False)
     G, ones = solved[:, :-1].astype(np.float64), solved[:, -1].astype(np.float64)
     G = G - np.outer(ones, ones @ G / (ones @ ones))
     return G.T @ G
@@ -27,30 +34,42 @@ def indefinite(name: str) -> ValueError:
     )
 
 
-def _ridged_root(block: np.ndarray) -> np.ndarray:
-    """A lower Cholesky factor. Duplicates and kernels of low rank make the block singular."""
-    size, single = max(block.diagonal().mean(), 1e-300), block.dtype == np.float32
-    for ridge in (1e-4, 1e-2, 1) if single else (1e-10, 1e-7, 1e-4):
-        block.flat[:: len(block) + 1] += ridge * size
-        try:
-            return _tiled_root(block) if single else cholesky(block.T, lower=True, check_finite=False)
-        except np.linalg.LinAlgError:
-            continue
+def _ridged_root(read_block: Callable[[], np.ndarray]) -> np.ndarray | None:
+    """A Cholesky factor in the lower triangle. Duplicates and kernels of low rank make the block singular."""
+    for attempt in range(len(_RIDGES)):
+        block = read_block()
+        if not block.diagonal().any():  # as for a linear kernel on samples of zeros
+            return None
+        single = block.dtype == np.float32
+        ridge = (_SINGLE_RIDGES if single else _RIDGES)[attempt]
+        block.flat[:: len(block) + 1] += ridge * max(block.diagonal().mean(), 1e-300)
+        with suppress(np.linalg.LinAlgError):
+            if single:
+                return _tiled_root(block)
+            return cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
     raise indefinite("The sum of the kernels")
 
 
 def _tiled_root(block: np.ndarray) -> np.ndarray:
-    """Cholesky on the training threads: LAPACK's own would round differently for each number of them."""
-    root = np.zeros(block.shape, block.dtype)
+    """Cholesky in place, on the training threads: LAPACK's own round differently for each number of them."""
     tiles = parts(len(block), _TILE)
+    inverses = [_factorise(block, tiles[0])]
+
+    def eliminate(index: int, rows: slice) -> None:
+        tile, done = tiles[index], slice(tiles[index].start)
+        block[rows, tile] = (block[rows, tile] - block[rows, done] @ block[tile, done].T) @ inverses[index].T
+        if rows.start == tile.stop:
+            # The next diagonal tile needs only these rows, so no thread has to wait for it.
+            inverses.append(_factorise(block, rows))
+
     for index, tile in enumerate(tiles):
-        done = root[tile, : tile.start]
-        root[tile, tile] = cholesky(block[tile, tile] - done @ done.T, lower=True, check_finite=False)
-        if below := tiles[index + 1 :]:
-            inverse, _ = strtri(root[tile, tile], lower=1)
-            share(partial(_eliminate, block, root, tile, inverse), below, len(below) * tile.stop * 1000)
-    return root
+        below = tiles[index + 1 :]
+        share(partial(eliminate, index), below, len(below) * tile.stop * 1000)
+    return block
 
 
-def _eliminate(block: np.ndarray, root: np.ndarray, tile: slice, inverse: np.ndarray, rows: slice) -> None:
-    root[rows, tile] = (block[rows, tile] - root[rows, : tile.start] @ root[tile, : tile.start].T) @ inverse.T
+def _factorise(block: np.ndarray, tile: slice) -> np.ndarray:
+    """Turn a diagonal tile into the root's, and return the inverse of that."""
+    done = block[tile, : tile.start]
+    block[tile, tile] = cholesky(block[tile, tile] - done @ done.T, lower=True, check_finite=False)
+    return strtri(block[tile, tile], lower=1)[0]

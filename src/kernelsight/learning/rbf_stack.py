@@ -131,10 +131,12 @@ class RBFStack:
         rows: np.ndarray,
         slots: np.ndarray,
     ) -> None:
-        cost = len(samples) * self._cost(weights)
-        share_range(
-            lambda part: self._run(weights, samples, panels, part, rows, slots), rows.shape[1], cost, _PANEL
-        )
+        def write(part: slice) -> None:
+            # Threads that come to a fresh page together both clear it, so neighbours start at opposite ends.
+            order = slice(None, None, -1 if part.start // (part.stop - part.start) % 2 else 1)
+            self._run(weights, samples[order].copy(), panels, part, rows, slots[order].copy())
+
+        share_range(write, rows.shape[1], len(samples) * self._cost(weights), _PANEL)
 
     def _run(
         self,

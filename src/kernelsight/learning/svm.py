@@ -22,8 +22,8 @@ from sklearn.exceptions import ConvergenceWarning
 from kernelsight.learning.row_cache import Gram
 
 # A power of two, so that an index into the working set is a bit field.
-_WORKING_SET = 8192
-_INDEX_MASK = _WORKING_SET - 1
+WORKING_SET = 8192
+_INDEX_MASK = WORKING_SET - 1
 _NEWCOMERS = 256
 _NEAR = 0.1
 _MAX_ROUNDS = 10_000
@@ -54,19 +54,20 @@ def solve_svm(
     tol: float = 1e-3,
     max_steps: int | None = None,
     response: np.ndarray | None = None,
+    memory: np.ndarray | None = None,
 ) -> SVMSolution:
     """Solve until no pair of samples violates optimality by more than `tol`, which is LIBSVM's rule.
 
     Arrays are float64 of shape (n_samples,), with `lower <= 0 <= upper`. `start` is any feasible `beta`,
-    such as the solution for a nearby kernel, and `response` is `K @ start` if that is known. Warns if
-    `max_steps` pair updates are not enough, and raises ValueError if the kernel shows negative curvature
-    or is not finite.
+    such as the solution for a nearby kernel, and `response` is `K @ start` if that is known. A caller that
+    solves again and again keeps one `block_memory`, since fresh memory is slow. Warns if `max_steps` pair
+    updates are not enough, and raises ValueError if the kernel shows negative curvature or is not finite.
     """
     beta = np.zeros(len(linear)) if start is None else start.copy()
     gradient = linear - finite(kernel.dot(beta) if response is None else response)
     max_steps = 5_000_000 + 200 * len(beta) if max_steps is None else max_steps
-    size = min(_WORKING_SET, kernel.capacity)
-    memory = np.empty(size * size, kernel.dtype)
+    size = min(WORKING_SET, kernel.capacity)
+    memory = block_memory(size) if memory is None else memory
     # Float32 rows are cheap, so fewer and larger rounds pay.
     eager = kernel.dtype == np.float32
     pace = max(_NEWCOMERS, eager * len(beta) // 32)
@@ -90,8 +91,7 @@ def solve_svm(
         chosen = _working_set(gradient - intercept, can_rise, can_fall, known, size, pace)
         # Rows that never became support vectors go first; `block` renews those of the working set.
         kernel.release(np.flatnonzero(kernel.cached & (beta == 0)))
-        block = memory[: len(chosen) ** 2].reshape(len(chosen), -1)
-        kernel.block(chosen, chosen, block)
+        block = square_block(kernel, chosen, memory)
         diagonal = finite(block.diagonal().astype(np.float64))
         moved = beta[chosen]
         # Polishing one working set is wasted while the samples outside it are far from optimal.
@@ -117,6 +117,18 @@ def solve_svm(
     gap = residual @ (np.where(residual > 0, upper, lower) - beta)
     objective = float(beta @ (linear + gradient) / 2)
     return SVMSolution(beta, intercept, gradient, objective, float(gap), n_steps, bool(top - bottom <= tol))
+
+
+def block_memory(n_samples: int) -> np.ndarray:
+    """Room for the kernel on any working set of these samples, in either precision."""
+    return np.empty(min(WORKING_SET, n_samples) ** 2)
+
+
+def square_block(kernel: Gram, samples: np.ndarray, memory: np.ndarray) -> np.ndarray:
+    """The kernel between these samples, written into `memory`."""
+    block = memory.view(kernel.dtype)[: len(samples) ** 2].reshape(len(samples), -1)
+    kernel.block(samples, samples, block)
+    return block
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -177,26 +189,27 @@ def _optimise_pairs(
     for t in range(n):
         flat = max(flat, 1e-12 * diagonal[t])
 
+    i, j, move = 0, 0, 0.0
     for step in range(max_steps):
+        # One pass applies the last move to the gradient, and finds the next sample to raise.
         best = _rank(-_HUGE, 0)
         for t in range(n):
-            value = gradient[t]
+            value = gradient[t] - move * (np.float64(block[i, t]) - np.float64(block[j, t]))
+            gradient[t] = value
             best = max(best, _rank(value if beta[t] < upper[t] else -_HUGE, t))
         i = best & _INDEX_MASK
-        row_i = block[i]
 
         top, diagonal_i = gradient[i], diagonal[i]
         best, n_violating = 0, 0
         for t in range(n):
             slope = max(top - gradient[t], 0.0) * (beta[t] > lower[t])
             n_violating += slope > tol
-            best = max(best, _rank(slope * slope / max(diagonal_i + diagonal[t] - 2 * row_i[t], flat), t))
+            best = max(best, _rank(slope * slope / max(diagonal_i + diagonal[t] - 2 * block[i, t], flat), t))
         if n_violating == 0 or beta[i] >= upper[i]:
             return step, True
         j = best & _INDEX_MASK
-        row_j = block[j]
 
-        curvature = diagonal_i + diagonal[j] - 2 * row_i[j]
+        curvature = diagonal_i + diagonal[j] - 2 * block[i, j]
         if curvature < -_INDEFINITE * (abs(diagonal_i) + abs(diagonal[j])):
             return step, False
         room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
@@ -204,6 +217,4 @@ def _optimise_pairs(
         # Land on a bound exactly, or rounding would leave the sample looking free.
         beta[i] = upper[i] if move >= room_i * (1 - 1e-14) else beta[i] + move
         beta[j] = lower[j] if move >= room_j * (1 - 1e-14) else beta[j] - move
-        for t in range(n):
-            gradient[t] -= move * (np.float64(row_i[t]) - np.float64(row_j[t]))
     return max_steps, True
