@@ -67,7 +67,7 @@ def test_tables_equal_the_sum_over_support_vectors(stored, asked):
     parts = transposed(X), rng.random((3, 4)), rng.normal(size=(3, 200))
     queries = np.vstack([histograms(40, 30, asked, seed=1), X.astype(asked), (X * 0.9).astype(asked)])
     decisions = Expansion(kernels, *parts, np.ones(3)).decision(queries)
-    np.testing.assert_allclose(decisions, expand(kernels, queries, *parts) + 1, atol=1e-8)
+    np.testing.assert_allclose(decisions, expand(kernels, queries, *parts, np.ones(3)), atol=1e-8)
 
 
 def test_a_stack_that_outgrows_its_cache_gives_the_same_values():

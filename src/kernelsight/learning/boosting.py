@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
+from kernelsight.learning.estimator_common import trains
+from kernelsight.learning.one_vs_rest import decide
 from kernelsight.learning.stump_columns import BinnedColumns, MatrixColumns
 from kernelsight.learning.stump_search import boost
 from kernelsight.learning.stumps import StumpClassifier, Stumps
-from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
 
 
@@ -40,7 +41,7 @@ class GentleBoostClassifier(StumpClassifier):
     def __init__(self, n_estimators: int = 100) -> None:
         self.n_estimators = n_estimators
 
-    @training_threads()
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to `X` of shape (n_samples, n_features) and labels of two classes."""
         check_scalar(self.n_estimators, "n_estimators", Integral, min_val=1)
@@ -57,7 +58,7 @@ class GentleBoostClassifier(StumpClassifier):
         return self.stumps_.sum(table, np.arange(len(table)))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._labels(self.decision_function(X))
+        return decide(self.decision_function(X), self.classes_)
 
     def get_state(self) -> State:
         check_is_fitted(self)

@@ -14,10 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_scalar, column_or_1d, validate_data
 
+from kernelsight.learning.estimator_common import trains
+from kernelsight.learning.one_vs_rest import decide
 from kernelsight.learning.stump_columns import BinnedColumns, Columns, FeaturePool, MatrixColumns
 from kernelsight.learning.stump_search import boost
 from kernelsight.learning.stumps import StumpClassifier, Stumps
-from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
 
 
@@ -67,7 +68,7 @@ class CascadeClassifier(TransformerMixin, StumpClassifier):
         self.max_stumps = max_stumps
         self.features = features
 
-    @training_threads()
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike, on_stage: Callable[[int, int], object] | None = None) -> Self:
         """Fit to labels of two classes. `on_stage(stages done, negatives left)` reports progress."""
         self._check_parameters()
@@ -117,7 +118,7 @@ class CascadeClassifier(TransformerMixin, StumpClassifier):
 
     def predict(self, X: ArrayLike, n_stages: int | None = None) -> np.ndarray:
         """Labels from the first `n_stages` stages; by default, all."""
-        return self._labels(self.decision_function(X, n_stages))
+        return decide(self.decision_function(X, n_stages), self.classes_)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The selected features, as float32 of shape (n_samples, len(selected_))."""

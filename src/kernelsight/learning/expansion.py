@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelsight.learning.intersection_tables import ByteTables, KnotTables
 from kernelsight.learning.kernels import KernelSet
+from kernelsight.learning.threads import parts
 from kernelsight.state import State
 
 _BLOCK_VALUES = 1 << 19
@@ -20,20 +21,26 @@ _KNOT_TABLES_FROM = 64
 
 
 def expand(
-    kernels: KernelSet, X: np.ndarray, points: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
+    kernels: KernelSet,
+    X: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    coefficients: np.ndarray,
+    offsets: np.ndarray,
 ) -> np.ndarray:
-    """The double sum, of shape (n_queries, n_problems), with no set-up: for models that keep changing.
+    """The double sum plus `offsets`, as (n_queries, n_problems), with no set-up: for a changing model.
 
     `points` are transposed, and the first `coefficients.shape[1]` count. Kernels of weight zero are skipped.
     """
     n = coefficients.shape[1]
     result = np.zeros((len(X), len(weights)))
     used = np.flatnonzero(weights.any(axis=0)).tolist() if n else []
-    size = max(128, _BLOCK_VALUES // max(n, 1))
-    for start in range(0, len(X), size):
-        rows = slice(start, start + size)
+    for rows in parts(len(X), max(128, _BLOCK_VALUES // max(n, 1))):
         for k in (k for k in used if not kernels.vanishes(k, X[rows])):
             result[rows] += kernels.block(k, X[rows], points, n) @ coefficients.T * weights[:, k]
+    result += offsets
+    if not np.isfinite(result).all():
+        raise ValueError("X has values so large that a kernel overflows. Scale it as in training.")
     return result
 
 
@@ -50,15 +57,12 @@ class Expansion:
     def decision(self, X: np.ndarray) -> np.ndarray:
         """Shape (n_queries, n_problems)."""
         self.kernels.check(X)
-        result, weights = self.intercepts, self.weights
+        offsets, weights = self.intercepts, self.weights
         in_bytes = X.dtype == self.points.dtype == np.uint8
         if self._additive.any() and (in_bytes or self.points.shape[1] >= _KNOT_TABLES_FROM):
-            result = result + (self._byte_tables if in_bytes else self._knot_tables).look_up(X)
+            offsets = offsets + (self._byte_tables if in_bytes else self._knot_tables).look_up(X)
             weights = weights * ~self._additive
-        result = result + expand(self.kernels, X, self.points, weights, self.coefficients)
-        if not np.isfinite(result).all():
-            raise ValueError("X has values so large that a kernel overflows. Scale it as in training.")
-        return result
+        return expand(self.kernels, X, self.points, weights, self.coefficients, offsets)
 
     @cached_property
     def _additive(self) -> np.ndarray:
@@ -91,7 +95,10 @@ class Expansion:
     def from_state(cls, state: State) -> Self:
         arrays = (state[name] for name in ("weights", "coefficients", "intercepts"))
         model = cls(KernelSet.from_state(state["kernels"]), unpack(state["points"]), *arrays)
-        if model.points.shape != (model.kernels.n_features, model.coefficients.shape[1]):
+        # Compiled loops trust these shapes.
+        n_problems, n_points = model.coefficients.shape
+        expected = (model.kernels.n_features, n_points), (n_problems, len(model.kernels))
+        if (model.points.shape, model.weights.shape) != expected:
             raise ValueError("The support vectors do not match the kernels and coefficients.")
         return model
 

@@ -14,14 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelsight.learning import one_vs_rest
 from kernelsight.learning.descent import minimise
-from kernelsight.learning.estimator_state import check_solver_parameters, describe, rebuild
+from kernelsight.learning.estimator_common import check_solver_parameters, describe, rebuild, trains
 from kernelsight.learning.gmkl_objective import GMKLObjective
 from kernelsight.learning.gmkl_sum import fit_sum
+from kernelsight.learning.kernel_checks import check_variance
 from kernelsight.learning.kernels import Kernel
 from kernelsight.learning.rbf import FLOAT32_FROM, FLOAT32_MAX_COST
 from kernelsight.learning.rbf_machine import RBFMachine
 from kernelsight.learning.sum_model import SumModel, is_precomputed
-from kernelsight.learning.threads import share_problems, training_threads
+from kernelsight.learning.threads import share_problems
 from kernelsight.state import State
 
 _POWERS = {"l1": 1, "l2": 2}
@@ -94,7 +95,7 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
         self.kernels = kernels
         self.constraints = constraints
 
-    @training_threads()
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n_samples, n_features). `sample_weight` multiplies C for each sample."""
         self._check_parameters()
@@ -110,6 +111,7 @@ class GMKLClassifier(ClassifierMixin, BaseEstimator):
             lambda signs: self._fit_problem(samples, signs, self.C * weights), list(problems), len(samples)
         )
         self._sum = None
+        self.__dict__.pop("duality_gap_", None)  # of an earlier fit of a sum
         self._machines, objectives, iterations = zip(*fits, strict=True)
         self.classes_, self.objective_, self.n_iter_ = classes, np.array(objectives), np.array(iterations)
         return self
@@ -247,8 +249,7 @@ def _starting_weights(
 ) -> np.ndarray:
     """The usual 1 / (n_features * variance), held down where the penalty on that would swamp the SVM."""
     variance = np.einsum("ij,ij->j", centred, centred) / len(centred)
-    if not np.isfinite(variance).all():
-        raise ValueError("X has values too large to square. Scale the features, as StandardScaler does.")
+    check_variance(variance)
     varying = (np.ptp(centred, axis=0) > 0) & (variance > 1e-300)
     weights = np.zeros(len(variance))
     weights[varying] = 1 / (varying.sum() * variance[varying])

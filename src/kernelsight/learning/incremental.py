@@ -1,10 +1,9 @@
 """Exact incremental and decremental multiple kernel learning (Kembhavi et al., section 3)."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
-from kernelsight.learning.estimator_state import describe, rebuild
+from kernelsight.learning.estimator_common import check_positive, describe, rebuild, trains
 from kernelsight.learning.incremental_inputs import (
     checked_ids,
     checked_weights,
@@ -26,8 +25,7 @@ from kernelsight.learning.kernels import DTYPES, Kernel
 from kernelsight.learning.kkt_update import Machine, Problem, solve_in_batch, update
 from kernelsight.learning.one_vs_rest import decide, dual_bounds, problem_signs, stack_decisions
 from kernelsight.learning.sample_store import Roster, SampleStore
-from kernelsight.learning.sum_model import is_clean, validate_queries
-from kernelsight.learning.threads import training_threads
+from kernelsight.learning.sum_model import is_clean, is_precomputed, validate_queries
 from kernelsight.state import State
 
 # The first fit is polished this far, so that it depends on neither the order nor the repeats of samples.
@@ -90,12 +88,13 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.tol = tol
 
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Start afresh from these samples, which get the ids from 0."""
-        with self._all_or_nothing():
-            self._start(X, y, sample_weight, None)
+        self._start(X, y, sample_weight, None)
         return self
 
+    @trains
     def partial_fit(
         self,
         X: ArrayLike,
@@ -108,36 +107,35 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
 
         `classes` is optional: it gives classes their place in `classes_` before their samples arrive.
         """
-        with self._all_or_nothing():
-            if not hasattr(self, "_store"):
-                if forget is not None:
-                    Roster.empty().slots_of(checked_ids(forget))
-                self._start(X, y, sample_weight, classes)
-                if self.n_samples_seen_ == 1:
-                    warn_of_blind_widths(self.kernels)
-                return self
-            self._check_parameters()
-            if is_clean(self, X) and self._are_known(y, X):
-                table, labels = np.asarray(X), np.asarray(y)
-            else:
-                table, labels = validate_data(self, X, y, dtype=DTYPES, reset=False)
-                check_classification_targets(labels)
-                self._add_classes(labels)
-            if classes is not None:
-                self._add_classes(np.asarray(classes))
-            self._store.kernels.check(table)
-            leaving = np.empty(0, np.int64) if forget is None else self._roster.slots_of(checked_ids(forget))
-            self._admit(table, labels, checked_weights(sample_weight, labels, self.class_weight), leaving)
-            self._update()
+        if not hasattr(self, "_store"):
+            if forget is not None:
+                Roster.empty().slots_of(checked_ids(forget))
+            self._start(X, y, sample_weight, classes)
+            if self.n_samples_seen_ == 1:
+                warn_of_blind_widths(self.kernels)
+            return self
+        self._check_parameters()
+        if is_clean(self, X) and self._are_known(y, X):
+            table, labels = np.asarray(X), np.asarray(y)
+        else:
+            table, labels = validate_data(self, X, y, dtype=DTYPES, reset=False)
+            check_classification_targets(labels)
+            self._add_classes(labels)
+        if classes is not None:
+            self._add_classes(np.asarray(classes))
+        self._store.kernels.check(table)
+        leaving = np.empty(0, np.int64) if forget is None else self._roster.slots_of(checked_ids(forget))
+        self._admit(table, labels, checked_weights(sample_weight, labels, self.class_weight), leaving)
+        self._update()
         return self
 
+    @trains
     def forget(self, ids: ArrayLike) -> Self:
         """Remove the samples with these ids, which are in `sample_ids_`."""
         self._check_fitted()
-        with self._all_or_nothing():
-            self._check_parameters()
-            self._roster = self._roster.without(self._roster.slots_of(checked_ids(ids)))
-            self._update()
+        self._check_parameters()
+        self._roster = self._roster.without(self._roster.slots_of(checked_ids(ids)))
+        self._update()
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -206,12 +204,11 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("The coefficients do not match the kernels and samples.")
         return model
 
-    @training_threads()
     def _start(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, classes: ArrayLike | None
     ) -> None:
         self._check_parameters()
-        if isinstance(self.kernels, str) and self.kernels == "precomputed":
+        if is_precomputed(self.kernels):
             raise ValueError(
                 "A precomputed stack cannot follow samples that come and go. Pass row numbers as X and a "
                 "callable Kernel that looks them up, or use SimpleMKLClassifier."
@@ -259,7 +256,6 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         targets = problem_signs(self._roster.codes, len(self.classes_))
         return [Problem(signs, *dual_bounds(signs, self._roster.costs)) for signs in targets]
 
-    @training_threads()
     def _update(self) -> None:
         machines, rescued = [], False
         for machine, problem in zip(self._machines, self._problems(), strict=True):
@@ -294,20 +290,8 @@ class IncrementalMKLClassifier(ClassifierMixin, BaseEstimator):
         self._roster = replace(self._roster, codes=places[self._roster.codes])
         self.classes_ = classes
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        # Attributes are replaced, never changed in place, so a shallow copy is enough to go back.
-        before = vars(self).copy()
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
-
     def _check_parameters(self) -> None:
-        for name, value in (("C", self.C), ("tol", self.tol)):
-            if not (isinstance(value, Real) and 0 < value < np.inf):
-                raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
+        check_positive(C=self.C, tol=self.tol)
         if self.max_samples is not None:
             check_scalar(self.max_samples, "max_samples", Integral, min_val=1)
 

@@ -32,6 +32,11 @@ def checked_weights(
                 f"class_weight must be a dict, not {class_weight!r}: a balance shifts with every sample. "
                 "sklearn.utils.compute_class_weight gives weights from typical labels."
             )
+        if class_weight and all(isinstance(key, str) != isinstance(labels[0], str) for key in class_weight):
+            raise ValueError(
+                f"class_weight has keys such as {next(iter(class_weight))!r}, but the labels are like "
+                f"{labels[:1].tolist()[0]!r}. Give both as text, or both as numbers."
+            )
         weights = weights * [class_weight.get(label, 1) for label in labels.tolist()]
     if not np.isfinite(weights).all() or weights.min() < 0:
         raise ValueError("sample_weight or class_weight has negative or non-finite values; use 0 or more.")
@@ -41,18 +46,20 @@ def checked_weights(
 def fixed_weights(weighting: str | ArrayLike, n_kernels: int) -> np.ndarray | None:
     """None if the weights are to be learned."""
     if not isinstance(weighting, str):
-        return _per_kernel(weighting, n_kernels, "weighting")
+        return _given_weights(weighting, n_kernels)
     if weighting not in ("learned", "uniform"):
         raise ValueError(f"weighting must be 'learned', 'uniform' or an array, not {weighting!r}.")
     return np.full(n_kernels, 1 / n_kernels) if weighting == "uniform" else None
 
 
-def _per_kernel(values: ArrayLike, n_kernels: int, name: str) -> np.ndarray:
+def _given_weights(values: ArrayLike, n_kernels: int) -> np.ndarray:
     array = np.array(values)
     if array.dtype.kind not in "iuf" or array.shape != (n_kernels,):
-        raise ValueError(f"{name} must be numbers, one for each of the {n_kernels} kernels, not {values!r}.")
+        raise ValueError(
+            f"weighting must be numbers, one for each of the {n_kernels} kernels, not {values!r}."
+        )
     if not (np.isfinite(array).all() and array.min() >= 0 and array.any()):
-        raise ValueError(f"{name} must be finite, 0 or more, and not all 0; got {values!r}.")
+        raise ValueError(f"weighting must be finite, 0 or more, and not all 0; got {values!r}.")
     return array.astype(np.float64)
 
 
@@ -74,5 +81,5 @@ def warn_of_blind_widths(kernels: Any) -> None:
         warnings.warn(
             "The first batch fixes the RBF widths, and one sample cannot show the data's scale. "
             "Start with more samples, or give gamma, as in Kernel('rbf', gamma=0.5).",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -1,4 +1,4 @@
-"""Sampled checks that what a user calls a kernel is one. A full factorisation would cost more than a fit."""
+"""Checks that what a user calls a kernel is one. Matrices are sampled, since a whole one would take long."""
 
 import numpy as np
 
@@ -26,6 +26,22 @@ def check_kernel_matrix(matrix: np.ndarray, name: str) -> None:
     try:
         np.linalg.cholesky(matrix / (size or 1) + _NEGATIVE_EIGENVALUE * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
-        raise ValueError(
-            f"{name} is not positive semi-definite. Pass similarities (inner products), not distances."
-        ) from None
+        raise indefinite(name) from None
+
+
+def indefinite(name: str) -> ValueError:
+    return ValueError(
+        f"{name} is not positive semi-definite. Pass similarities (inner products), not distances."
+    )
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """Kernel values, or sums of them, unless any is NaN or infinite."""
+    if not np.isfinite(values).all():
+        raise ValueError("A kernel has NaN or infinite values. Check its parameters, or scale the features.")
+    return values
+
+
+def check_variance(variance: np.ndarray) -> None:
+    if not np.isfinite(variance).all():
+        raise ValueError("X has values too large to square. Scale the features, as StandardScaler does.")

@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from kernelsight.learning.kernel_stack import DenseStack
+from kernelsight.learning.row_cache import add_rows
 from kernelsight.learning.threads import parts, share, share_range
 
 MAX_TABLE_BYTES = 8 << 30
@@ -103,34 +104,6 @@ def _write(values: np.ndarray, slots: np.ndarray, rows: np.ndarray, scales: np.n
                 values[k, j, slot] = values[k, slot, j]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
-def _add_rows(rows: np.ndarray, chosen: np.ndarray, factors: np.ndarray, total: np.ndarray) -> None:
-    """`total += factors @ rows[chosen, : len(total)]`, eight rows at once in the factors' precision."""
-    first, last, group = 0, len(chosen) - 1, np.empty(8, factors.dtype)
-    while first + 2 < last:
-        # A short group is filled with its last row, which is in the cache anyway.
-        for j in range(8):
-            group[j] = factors[first + j] if first + j <= last else 0
-        a, b, c, d, e, f, g, h = group
-        p, q, r, s = (
-            rows[chosen[first]],
-            rows[chosen[first + 1]],
-            rows[chosen[first + 2]],
-            rows[chosen[first + 3]],
-        )
-        u, v = rows[chosen[min(first + 4, last)]], rows[chosen[min(first + 5, last)]]
-        w, x = rows[chosen[min(first + 6, last)]], rows[chosen[min(first + 7, last)]]
-        for t in range(len(total)):
-            total[t] += (a * p[t] + b * q[t] + c * r[t] + d * s[t]) + (
-                e * u[t] + f * v[t] + g * w[t] + h * x[t]
-            )
-        first += 8
-    for j in range(first, last + 1):
-        row, factor = rows[chosen[j]], factors[j]
-        for t in range(len(total)):
-            total[t] += factor * row[t]
-
-
 @njit(cache=True, nogil=True)
 def _apply(
     values: np.ndarray,
@@ -142,7 +115,7 @@ def _apply(
 ) -> None:
     for a in range(len(kernels)):
         row, scale = total[a], scales[kernels[a]]
-        _add_rows(values[kernels[a]], samples, factors, row)
+        add_rows(values[kernels[a]], samples, factors, row, 0)
         for t in range(len(row)):
             row[t] *= scale
 
@@ -166,7 +139,7 @@ def _combine(
         # Summing the whole row and then picking from it is faster than picking from each kernel.
         total = work[: slots[a] + 1]
         total[:] = 0.0
-        _add_rows(rows, chosen, factors, total)
+        add_rows(rows, chosen, factors, total, 0)
         for c in range(a + 1):
             block[a, c] = total[np.uint64(slots[c])]
         # Mirrored a few rows at a time, so that each cache line above the diagonal is written once.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernelsight.learning.kernel_checks import SAMPLED, check_kernel_matrix, spread
+from kernelsight.learning.kernel_checks import SAMPLED, check_kernel_matrix, check_variance, spread
 from kernelsight.learning.kernel_sums import (
     CHI2,
     MINIMUM,
@@ -284,8 +284,7 @@ def _inverse_variance(X: np.ndarray, weights: np.ndarray) -> float:
     shifted = X - X[weights.argmax()].astype(np.float64)
     shifted -= (weights / weights.sum()) @ shifted
     variance = np.average(np.einsum("ij,ij->i", shifted, shifted), weights=weights)
-    if not np.isfinite(variance):
-        raise ValueError("X has values too large to square. Scale the features, as StandardScaler does.")
+    check_variance(variance)
     return float(1 / variance) if variance > 1e-300 else 1.0
 
 

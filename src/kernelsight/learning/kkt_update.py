@@ -14,6 +14,7 @@ from numba import njit
 from scipy.linalg.lapack import get_lapack_funcs
 from sklearn.exceptions import ConvergenceWarning
 
+from kernelsight.learning.kernel_checks import indefinite
 from kernelsight.learning.kernel_table import KernelTable, TableStack
 from kernelsight.learning.kkt_path import follow_path
 from kernelsight.learning.mkl import solve_mkl
@@ -263,10 +264,7 @@ class _System:
             if not failed and self.H.diagonal().min() > 0:
                 _pick_triangle(factor.T, np.arange(self.n), self.R)
                 return
-        raise ValueError(
-            "The kernel is not positive semi-definite: the update met negative curvature. "
-            "Pass similarities (inner products), not distances."
-        )
+        raise indefinite("The kernel")
 
 
 @njit(cache=True, nogil=True)

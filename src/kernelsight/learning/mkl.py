@@ -14,13 +14,13 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from kernelsight.learning.kernel_checks import spread
+from kernelsight.learning.kernel_checks import finite, indefinite, spread
 from kernelsight.learning.kernel_stack import ComputedStack, Stack
-from kernelsight.learning.mkl_hessian import hessian, indefinite
+from kernelsight.learning.mkl_hessian import hessian
 from kernelsight.learning.one_vs_rest import thinned
 from kernelsight.learning.rbf_stack import RBFStack
 from kernelsight.learning.row_cache import CACHE_BYTES, Gram, RowCache
-from kernelsight.learning.svm import WORKING_SET, SVMSolution, block_memory, finite, solve_svm, square_block
+from kernelsight.learning.svm import WORKING_SET, SVMSolution, block_memory, solve_svm, square_block
 from kernelsight.learning.weight_rules import NEWCOMERS, Fixed, Penalised, Simplex
 
 # Beside a stack's own store of rows.

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import strtri
 
+from kernelsight.learning.kernel_checks import indefinite
 from kernelsight.learning.threads import parts, share
 
 _TILE = 256
@@ -27,13 +28,6 @@ def hessian(read_block: Callable[[], np.ndarray], products: np.ndarray) -> np.nd
     return G.T @ G
 
 
-def indefinite(name: str) -> ValueError:
-    return ValueError(
-        f"{name} is not positive semi-definite: the solver met negative curvature. "
-        "Pass similarities (inner products), not distances."
-    )
-
-
 def _ridged_root(read_block: Callable[[], np.ndarray]) -> np.ndarray | None:
     """A Cholesky factor in the lower triangle. Duplicates and kernels of low rank make the block singular."""
     for attempt in range(len(_RIDGES)):
@@ -51,7 +45,7 @@ def _ridged_root(read_block: Callable[[], np.ndarray]) -> np.ndarray | None:
 
 
 def _tiled_root(block: np.ndarray) -> np.ndarray:
-    """Cholesky in place, on the training threads: LAPACK's own round differently for each number of them."""
+    """Cholesky in place, on the training threads: LAPACK's own would change the rounding."""
     tiles = parts(len(block), _TILE)
     inverses = [_factorise(block, tiles[0])]
 

@@ -49,9 +49,8 @@ class RBF:
         """`against(queries) @ coefficients`, in bounded memory."""
         coefficients = coefficients.astype(self.dtype)
         result = np.empty(len(queries))
-        size = max(256, _BLOCK_VALUES // max(1, len(coefficients)))
-        for start in range(0, len(queries), size):
-            result[start : start + size] = self.against(queries[start : start + size]) @ coefficients
+        for part in parts(len(queries), max(256, _BLOCK_VALUES // max(1, len(coefficients)))):
+            result[part] = self.against(queries[part]) @ coefficients
         return result
 
     def _extended(self, points: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from kernelsight.learning.rbf import RBF
+from kernelsight.learning.threads import parts
 from kernelsight.state import State
 
 # The most that 16-bit support vectors may move a decision value; the margin is 1.
@@ -36,10 +37,10 @@ class RBFMachine:
     def decision(self, X: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(self.weights)
         result = np.empty(len(X))
-        for start in range(0, len(X), _QUERY_ROWS):
-            queries = X[start : start + _QUERY_ROWS].take(used, axis=1) - self.centre
+        for part in parts(len(X), _QUERY_ROWS):
+            queries = X[part].take(used, axis=1) - self.centre
             queries *= np.sqrt(self.weights[used])
-            result[start : start + _QUERY_ROWS] = self._kernel.dot(queries, self.coefficients)
+            result[part] = self._kernel.dot(queries, self.coefficients)
         return result + self.intercept
 
     def compacted(self, probes: np.ndarray) -> "RBFMachine":

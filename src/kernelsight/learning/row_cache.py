@@ -88,7 +88,7 @@ class RowCache:
         """`K @ vector` in float64, reading only the rows where `vector` is not zero."""
         total, samples = np.zeros(len(vector)), np.flatnonzero(vector)
         samples = samples[self._cached_first(samples)]
-        for part in parts(len(samples), self.capacity // 4 * 4 or self.capacity):
+        for part in parts(len(samples), self.capacity // 8 * 8 or self.capacity):
             share_sum(self.rows, self.slots(samples[part]), vector[samples[part]], total)
         return total
 
@@ -109,19 +109,26 @@ def share_sum(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: n
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray, first: int) -> None:
-    """`total += factors @ rows[slots, first : first + len(total)]`, without copying the rows."""
-    # Four streams at once keep more reads from memory in flight.
-    whole = len(slots) - len(slots) % 4
-    for k in range(0, whole, 4):
-        p, q = rows[slots[k], first:], rows[slots[k + 1], first:]
-        r, s = rows[slots[k + 2], first:], rows[slots[k + 3], first:]
-        a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def add_rows(rows: np.ndarray, slots: np.ndarray, factors: np.ndarray, total: np.ndarray, left: int) -> None:
+    """`total += factors @ rows[slots, left : left + len(total)]`, without copying the rows."""
+    # Eight streams at once keep more reads from memory in flight.
+    first, last, group = 0, len(slots) - 1, np.empty(8, factors.dtype)
+    while first + 2 < last:
+        # A short group is filled with its last row, which is in the cache anyway.
+        for j in range(8):
+            group[j] = factors[first + j] if first + j <= last else 0
+        a, b, c, d, e, f, g, h = group
+        p, q = rows[slots[first], left:], rows[slots[first + 1], left:]
+        r, s = rows[slots[first + 2], left:], rows[slots[first + 3], left:]
+        u, v = rows[slots[min(first + 4, last)], left:], rows[slots[min(first + 5, last)], left:]
+        w, x = rows[slots[min(first + 6, last)], left:], rows[slots[min(first + 7, last)], left:]
         for t in range(len(total)):
-            total[t] += a * p[t] + b * q[t] + c * r[t] + d * s[t]
-    for k in range(whole, len(slots)):
-        row, factor = rows[slots[k], first:], factors[k]
+            front = a * p[t] + b * q[t] + c * r[t] + d * s[t]
+            total[t] += front + (e * u[t] + f * v[t] + g * w[t] + h * x[t])
+        first += 8
+    for j in range(first, last + 1):
+        row, factor = rows[slots[j], left:], factors[j]
         for t in range(len(total)):
             total[t] += factor * row[t]
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from kernelsight.learning.expansion import Expansion, expand, pack, unpack
+from kernelsight.learning.kernel_checks import finite
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernel_table import MAX_TABLE_BYTES, KernelTable
 from kernelsight.learning.kernels import KernelSet
@@ -135,12 +136,9 @@ class SampleStore:
             points = self.points.take(support, axis=1)
             return Expansion(self.kernels, points, weights, beta[:, support], intercepts).decision(X)
         self.kernels.check(X)
-        scores = intercepts + expand(
-            self.kernels, X, self.points, weights, beta[:, : support.max(initial=0) + 1]
+        return expand(
+            self.kernels, X, self.points, weights, beta[:, : support.max(initial=0) + 1], intercepts
         )
-        if not np.isfinite(scores).all():
-            raise ValueError("X has values so large that a kernel overflows. Scale it as in training.")
-        return scores
 
     def get_state(self, held: np.ndarray) -> State:
         points = pack(self.points.take(held, axis=1))
@@ -164,11 +162,7 @@ class SampleStore:
             rows = np.zeros((1, len(X), n))
             for k in np.flatnonzero(self.fixed_weights).tolist():
                 rows += self.fixed_weights[k] * self.kernels.block(k, X, self.points, n)
-        if not np.isfinite(rows).all():
-            raise ValueError(
-                "A kernel has NaN or infinite values. Check its parameters, or scale the features."
-            )
-        return rows
+        return finite(rows)
 
     def _empty_table(self) -> KernelTable:
         scales = self.kernels.scales if self.fixed_weights is None else np.ones(1)

@@ -8,20 +8,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.validation import check_is_fitted
 
 from kernelsight.learning import one_vs_rest
-from kernelsight.learning.estimator_state import check_solver_parameters, describe, rebuild
-from kernelsight.learning.kernel_stack import DoubledStack
+from kernelsight.learning.estimator_common import check_solver_parameters, describe, rebuild, trains
+from kernelsight.learning.kernel_stack import DoubledStack, Stack
 from kernelsight.learning.kernels import Kernel
 from kernelsight.learning.mkl import MKLSolution, solve_mkl
 from kernelsight.learning.sum_model import SumModel, TrainingSet, is_precomputed, report, validate_training
-from kernelsight.learning.threads import training_threads
 from kernelsight.learning.weight_rules import Fixed, Simplex
 from kernelsight.state import State
 
 Kernels = Sequence[Kernel] | Kernel | str | None
+
+_OUTCOME = ("objective_", "duality_gap_", "n_iter_")
 
 
 class _SimpleMKL(BaseEstimator):
@@ -46,7 +47,7 @@ class _SimpleMKL(BaseEstimator):
     def get_state(self) -> State:
         """A loaded model predicts exactly as this one does, and can be warm-started."""
         state = describe(self)
-        outcome = {name: getattr(self, name) for name in ("objective_", "duality_gap_", "n_iter_")}
+        outcome = {name: getattr(self, name) for name in _OUTCOME}
         return state | {"model": self._model.get_state(), "outcome": outcome}
 
     @classmethod
@@ -54,7 +55,7 @@ class _SimpleMKL(BaseEstimator):
         model = SumModel.from_state(state["model"])
         estimator = rebuild(cls, state, model.n_features)
         estimator._model = model
-        for name in ("objective_", "duality_gap_", "n_iter_"):
+        for name in _OUTCOME:
             setattr(estimator, name, state["outcome"][name])
         return estimator
 
@@ -68,17 +69,23 @@ class _SimpleMKL(BaseEstimator):
 
     def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         check_solver_parameters(self.C, self.tol, self.max_iter)
-        if self.weighting not in ["learned", "uniform"]:
+        if not isinstance(self.weighting, str) or self.weighting not in ["learned", "uniform"]:
             raise ValueError(f"weighting must be 'learned' or 'uniform', not {self.weighting!r}.")
         return validate_training(self, X, y)
 
     def _starts(self, data: TrainingSet, n_problems: int) -> list[tuple[Any, Any]]:
         return data.start_from(getattr(self, "_model", None) if self.warm_start else None, n_problems)
 
-    def _solve(self, *problem: Any, weights: np.ndarray | None, beta: np.ndarray | None) -> MKLSolution:
+    def _solve(
+        self,
+        stack: Stack,
+        linear: np.ndarray,
+        bounds: tuple[np.ndarray, np.ndarray],
+        weights: np.ndarray | None,
+        beta: np.ndarray | None,
+    ) -> MKLSolution:
         rule, weights = (Fixed(), None) if self.weighting == "uniform" else (Simplex(), weights)
-        stack, linear, lower, upper = problem
-        return solve_mkl(stack, linear, lower, upper, rule, weights, beta, self.tol, self.max_iter)
+        return solve_mkl(stack, linear, *bounds, rule, weights, beta, self.tol, self.max_iter)
 
     def _decision(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
@@ -138,7 +145,7 @@ class SimpleMKLClassifier(ClassifierMixin, _SimpleMKL):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
-    @training_threads()
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A sample of weight 2 counts as that sample twice."""
         samples, labels = self._validated(X, y)
@@ -151,7 +158,7 @@ class SimpleMKLClassifier(ClassifierMixin, _SimpleMKL):
         def solve(problem: tuple[np.ndarray, tuple[Any, Any]]) -> MKLSolution:
             signs, (d, beta) = problem
             bounds = one_vs_rest.dual_bounds(signs, self.C * data.weights)
-            return self._solve(data.stack, signs, *bounds, weights=d, beta=beta)
+            return self._solve(data.stack, signs, bounds, d, beta)
 
         solutions = data.solve_each(solve, list(zip(problems, self._starts(data, n_problems), strict=True)))
         self.classes_, self._model = classes, data.model(solutions)
@@ -192,13 +199,14 @@ class SimpleMKLRegressor(RegressorMixin, _SimpleMKL):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
-    @training_threads()
+    @trains
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A sample of weight 2 counts as that sample twice."""
         if not isinstance(self.epsilon, Real) or not 0 <= float(self.epsilon) < np.inf:
             raise ValueError(f"epsilon must be a finite number of 0 or more, not {self.epsilon!r}.")
         samples, targets = self._validated(X, y)
         targets = targets.astype(np.float64)
+        assert_all_finite(targets, input_name="y")  # None and "nan" have only now become NaN.
         weights = one_vs_rest.sample_weights(sample_weight, len(targets))
         data = TrainingSet(self, self.kernels, samples, targets, weights, weights)
         # Centred, so that a large offset in y costs no precision.
@@ -208,7 +216,7 @@ class SimpleMKLRegressor(RegressorMixin, _SimpleMKL):
         solution = self._solve(
             DoubledStack(data.stack, len(data.samples)),
             np.tile(targets[data.samples] - centre, 2) - self.epsilon * signs,
-            *one_vs_rest.dual_bounds(signs, np.tile(self.C * data.weights, 2)),
+            one_vs_rest.dual_bounds(signs, np.tile(self.C * data.weights, 2)),
             weights=d,
             beta=None if beta is None else np.tile(beta, 2),
         )

@@ -81,9 +81,6 @@ class StumpClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("y has only one class. Give samples of both.")
         return codes == 1
 
-    def _labels(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes_[(scores > 0).astype(int)]
-
     def _get_schema(self) -> State:
         """The classes and input columns, in a form that can be saved."""
         names = ("classes_", "n_features_in_", "feature_names_in_")

@@ -93,7 +93,7 @@ class TrainingSet:
     """The solver's view of validated data: `stack` covers the rows `samples` of X, which have `weights`.
 
     Rows of features with equal values and equal `targets` are merged. Kernel scales count each row
-    `repeats` times. A classifier gives `n_problems`, which allows single precision.
+    `repeats` times. Only a caller that gives `n_problems` may get single precision.
     """
 
     def __init__(

@@ -19,6 +19,7 @@ import numpy as np
 from numba import njit
 from sklearn.exceptions import ConvergenceWarning
 
+from kernelsight.learning.kernel_checks import finite, indefinite
 from kernelsight.learning.row_cache import Gram
 
 # A power of two, so that an index into the working set is a bit field.
@@ -105,10 +106,7 @@ def solve_svm(
         response = finite(kernel.dot(change))
         scale = np.abs(diagonal).max() * (change * change).sum()
         if not convex or (change * response).sum() < -_INDEFINITE * scale:
-            raise ValueError(
-                "The kernel is not positive semi-definite: the solver met negative curvature. "
-                "Pass similarities (inner products), not distances."
-            )
+            raise indefinite("The kernel")
         beta[chosen] = moved
         gradient -= response
         n_steps += steps
@@ -129,12 +127,6 @@ def square_block(kernel: Gram, samples: np.ndarray, memory: np.ndarray) -> np.nd
     block = memory.view(kernel.dtype)[: len(samples) ** 2].reshape(len(samples), -1)
     kernel.block(samples, samples, block)
     return block
-
-
-def finite(values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise ValueError("The kernel has NaN or infinite values. Check its parameters and the features.")
-    return values
 
 
 def _intercept(gradient: np.ndarray, free: np.ndarray, top: float, bottom: float) -> float:

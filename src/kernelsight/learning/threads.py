@@ -35,7 +35,7 @@ def thread_count() -> int:
 
 @contextmanager
 def training_threads() -> Iterator[None]:
-    """Let `share` use threads, in place of BLAS's own. Also a decorator."""
+    """Let `share` use threads, in place of BLAS's own."""
     others = thread_count() - 1
     with one_blas_thread(), ThreadPoolExecutor(max(others, 1)) as pool:
         token = _pool.set((pool, others) if others else None)

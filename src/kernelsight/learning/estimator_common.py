@@ -1,20 +1,47 @@
-"""What the estimators share in checking their parameters and saving them."""
+"""What the estimators share in training, in checking their parameters and in being saved."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from kernelsight.learning.kernels import Kernel
+from kernelsight.learning.threads import training_threads
 from kernelsight.state import State
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def trains(method: Method) -> Method:
+    """Run a method on the training threads. If it fails or is interrupted, the estimator is as it was.
+
+    The method must replace attributes, and never change them in place.
+    """
+
+    @wraps(method)
+    def train(estimator: Any, /, *arguments: Any, **options: Any) -> Any:
+        before = vars(estimator).copy()
+        try:
+            with training_threads():
+                return method(estimator, *arguments, **options)
+        except BaseException:
+            estimator.__dict__ = before
+            raise
+
+    return cast(Method, train)
+
+
+def check_positive(**parameters: float) -> None:
+    for name, value in parameters.items():
+        if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+            raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
 
 
 def check_solver_parameters(C: float, tol: float, max_iter: int) -> None:
-    for name, value in {"C": C, "tol": tol}.items():
-        if not isinstance(value, Real) or not 0 < float(value) < np.inf:
-            raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
+    check_positive(C=C, tol=tol)
     if not isinstance(max_iter, Integral) or max_iter < 1:
         raise ValueError(f"max_iter must be a whole number of 1 or more, not {max_iter!r}.")
 
