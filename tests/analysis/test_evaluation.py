@@ -86,3 +86,11 @@ def test_agrees_with_the_reference_scorer(shared, tmp_path, seed):
     ]:
         figures = evaluate(found, truth, rules, SIZE).figures()
         assert {name: figures[name] for name in expected} == expected
+
+
+def test_a_heap_of_boxes_is_refused(monkeypatch):
+    monkeypatch.setattr("kernelsight.analysis.matching.MAX_PAIRS", 1000)
+    heap = Detections([[0, 0, 9, 9]] * 1500, frame=np.arange(1500) // 12)
+    assert evaluate(heap[:120], heap[:120]).f1 == 1
+    with pytest.raises(InputError, match="pairs of detections"):
+        evaluate(heap, heap)

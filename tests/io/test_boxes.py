@@ -89,10 +89,14 @@ def test_unreadable_files_are_named(read, tmp_path):
         "0,,1,2,3,4,car,1,,,\n1,,1,2,-3,4,car,1,,,\n",
         "0,,1,,3,4,car,1,,,\n",
         "0,,1,2,3,4,car,1,,,,9\n",
+        "0,1,1,2,3,4,5,,\n",
         "",
     ],
 )
-def test_the_quick_reading_of_our_own_header_changes_nothing(tmp_path, rows):
+@pytest.mark.parametrize(
+    "header", ["frame,time,x,y,w,h,label,score,track_id,moving,angle", "frame,a,x,y,w,h,b"]
+)
+def test_the_quick_reading_of_a_plain_header_changes_nothing(tmp_path, header, rows):
     def read(header):
         (tmp_path / "boxes.csv").write_text(f"{header}\n{rows}")
         try:
@@ -100,7 +104,6 @@ def test_the_quick_reading_of_our_own_header_changes_nothing(tmp_path, rows):
         except InputError as error:
             return str(error)
 
-    header = "frame,time,x,y,w,h,label,score,track_id,moving,angle"
     np.testing.assert_equal(read(header), read(header.upper()))
 
 

@@ -1,5 +1,6 @@
 """One-to-one matching of detections to true boxes."""
 
+from functools import partial
 from itertools import chain
 from typing import Literal
 
@@ -60,18 +61,24 @@ def lie_within(found: Detections, regions: Detections, by: Literal["centre", "io
 
 def _nearby_pairs(found: Detections, truth: Detections) -> tuple[np.ndarray, np.ndarray]:
     """All pairs that could match: under either rule, a hit has its centre within the true box."""
-    reach = truth.size.max(axis=1) / 2 + 1
-    # Ranks keep the gaps exact, however large the frame numbers are.
-    depth = np.unique(np.concatenate([found.frame, truth.frame]), return_inverse=True)[1] * 2 * reach.max()
-    tree = KDTree(np.column_stack([found.centre, depth[: len(found)]]))
-    centres, pairs = np.column_stack([truth.centre, depth[len(found) :]]), 0
-    for start in range(0, len(truth), _BLOCK) if len(found) * len(truth) > MAX_PAIRS else ():
+    reach = np.maximum(*truth.size.T) / 2 + 1
+    # Ranks keep the gaps exact, however large the frame numbers are. Wide gaps part the tree by frame first.
+    rank = np.unique(np.concatenate([found.frame, truth.frame]), return_inverse=True)[1]
+    points = np.column_stack([np.vstack([found.centre, truth.centre]), rank])
+    points[:, 2] *= max(2 * reach.max(), np.ptp(points[:, :2]))
+    tree, centres = KDTree(points[: len(found)], balanced_tree=False), points[len(found) :]
+    in_frame = np.bincount(rank[: len(found)], minlength=rank.max() + 1)[rank[len(found) :]]
+    rows, counts, allowed = [], np.empty(len(truth), int), MAX_PAIRS + 10 * len(found)
+    for start in range(0, len(truth), _BLOCK):
         block = slice(start, start + _BLOCK)
-        pairs += tree.query_ball_point(centres[block], reach[block], p=np.inf, return_length=True).sum()
-        if pairs > MAX_PAIRS + 10 * len(found):
+        query = partial(tree.query_ball_point, centres[block], reach[block], p=np.inf, return_sorted=False)
+        if in_frame[block].sum() > allowed and query(return_length=True).sum() > allowed:
             raise InputError(
                 f"Over {MAX_PAIRS:,} pairs of detections and true boxes overlap, which is the limit. "
                 "Check that the frames are numbered, and remove repeated rows."
             )
-    near = tree.query_ball_point(centres, reach, p=np.inf)
-    return np.fromiter(chain(*near), int), np.repeat(np.arange(len(truth)), [len(rows) for rows in near])
+        near = query()
+        rows.append(np.fromiter(chain.from_iterable(near), int))
+        counts[block] = list(map(len, near))
+        allowed -= len(rows[-1])
+    return np.concatenate(rows), np.repeat(np.arange(len(truth)), counts)

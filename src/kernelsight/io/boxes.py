@@ -15,7 +15,7 @@ TRUTH_FILE = "truth.csv"
 DETECTION_COLUMNS = ("frame", "time", "x", "y", "w", "h", "label", "score", "track_id", "moving", "angle")
 _BOX = ("x", "y", "w", "h")
 _NUMERIC = (*_BOX, "score", "track_id", "angle")
-_MOVING = dict.fromkeys(("1", "1.0", "true", "yes"), 1) | dict.fromkeys(("0", "0.0", "false", "no"), 0)
+_MOVING = {"": UNKNOWN, "1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
 
 
 def read_boxes(path: str | Path) -> Detections:
@@ -34,7 +34,8 @@ def read_label_table(path: Path) -> LabelSet:
         return _of_clip(table)
     if "image" not in table.cells:
         raise InputError(f"{path} has no column named frame or image. Add one, to say where each box is.")
-    names = table.text("image").str.replace("\\", "/").str.removeprefix("./")
+    rows, words = table.words("image")
+    names = np.array([word.replace("\\", "/").removeprefix("./") for word in words], object)[rows]
     table.require("image", names != "", "Give the image's path, from the table's folder")
     number, images = pd.factorize(names)
     return LabelSet(path, _boxes_of(table, number), row_namer(table), list(map(Path, images))).checked()
@@ -67,10 +68,10 @@ def _boxes_of(table: Table, frame: np.ndarray) -> Detections:
     track = table.numbers("track_id", default=UNKNOWN)
     table.require("track_id", is_whole(track), "Give a whole number, or leave it empty")
     rows, words = table.words("moving")
-    moving = words.str.lower().map(_MOVING | {"": UNKNOWN}).to_numpy(dtype=float)[rows]
+    moving = np.array([_MOVING.get(word.lower(), np.nan) for word in words])[rows]
     table.require("moving", np.isfinite(moving), "Write 1 or 0, or leave it empty")
     rows, words = table.words("label")
-    class_id, names = pd.factorize(words.replace("", "vehicle"))
+    class_id, names = pd.factorize(np.array([word or "vehicle" for word in words], object))
 
     return Detections(
         corners,

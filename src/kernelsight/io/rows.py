@@ -15,7 +15,7 @@ import pandas as pd
 from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
 from kernelsight.io.atomic import explaining_write_errors
 from kernelsight.io.boxes import DETECTION_COLUMNS
-from kernelsight.io.table import escape_formula, unescape_formulas
+from kernelsight.io.table import escape_formula, map_texts, unescape_formula
 
 FRAME_COLUMNS = ("frame", "time", *(f"h{row}{column}" for row in "123" for column in "123"), "problem")
 _SCORE_DECIMALS = 6
@@ -108,7 +108,7 @@ def results_in(frames: Iterable[list[str]], detections: Iterable[list[str]]) -> 
     """The reverse of `frame_row` and `detection_rows`, as far as tracks need it."""
     table = pd.DataFrame(detections, columns=DETECTION_COLUMNS, dtype=str)
     corner, size = np.hsplit(table[list("xywh")].to_numpy(float), 2)
-    class_id, names = pd.factorize(unescape_formulas(table["label"]))
+    class_id, names = pd.factorize(map_texts(unescape_formula, table["label"]))
     found = Detections(
         np.hstack([corner, corner + size]),
         frame=table["frame"].to_numpy(int),

@@ -13,7 +13,7 @@ from kernelsight.errors import InputError
 from kernelsight.io import results
 from kernelsight.io.boxes import read_boxes
 from kernelsight.io.rows import FRAME_COLUMNS
-from kernelsight.io.table import Table, unescape_formulas
+from kernelsight.io.table import Table, map_texts, unescape_formula
 
 _MOST_UNLISTED_FRAMES = 10**6
 _TEXT_COLUMNS = ("line", "origin", "destination", "direction", "label")
@@ -89,7 +89,7 @@ class Run:
         if self.record.get("left_out") == 0:
             return {}
         table = self._frame_table()
-        problems = table.text("problem").to_numpy()
+        problems = table.text("problem")
         frames = table.numbers("frame").astype(int)
         return dict(zip(frames[problems != ""].tolist(), problems[problems != ""], strict=True))
 
@@ -155,5 +155,5 @@ class Run:
         except (OSError, ValueError) as error:
             raise InputError(f"{path} cannot be read ({error}). Run `kernelsight count` again.") from error
         for column in table.columns.intersection(_TEXT_COLUMNS):
-            table[column] = unescape_formulas(table[column].fillna(""))
+            table[column] = map_texts(unescape_formula, table[column])
         return table

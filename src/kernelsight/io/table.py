@@ -1,9 +1,10 @@
 """CSV tables as people and spreadsheets save them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import StringIO
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -18,36 +19,42 @@ MAX_TABLE_CELLS = 120_000_000
 _MAX_OWN_TABLE_BYTES = 2**32
 _MAX_OWN_TABLE_ROWS = 80_000_000
 _HEADER_WITHIN_LINES = 50
-_FORMULA = r"'*[=+\-@\t\r]"
+_PLAIN_HEADER, _LONGEST_PLAIN_LINE = re.compile(rb"[a-z\d_]+(,[a-z\d_]+)*"), 1000
+_SPILLED = "beyond the header"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _TWO_NUMBERS = r"""[\s"]*\d[-+\d.e]*["\s,;|]+[-\d]"""
 _PLAIN_NUMBER = "Write a plain number, such as 12.5"
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
 def escape_formula(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run. `Table.text` takes it off."""
-    return f"'{text}" if re.match(_FORMULA, text) else text
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def map_texts(change: Callable[[str], str], texts: pd.Series) -> np.ndarray:
+    """Each different text is changed once."""
+    rows, words = pd.factorize(texts.to_numpy(object, na_value=""))
+    return np.array([change(word) for word in words], object)[rows]
 
 
 def to_csv(table: pd.DataFrame, header: bool = True) -> str:
     """The table as CSV, in which text stays text."""
-    texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    safe = {
-        name: table[name].map({text: escape_formula(text) for text in table[name].unique()}) for name in texts
-    }
+    texts = [name for name, kind in table.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]
+    safe = {name: map_texts(escape_formula, table[name]) for name in texts}
     return table.assign(**safe).to_csv(index=False, header=header, lineterminator="\n")
-
-
-def unescape_formulas(texts: pd.Series) -> pd.Series:
-    return texts.str.replace(f"^'(?={_FORMULA})", "", regex=True)
 
 
 class Table:
     """Cells under lower-case column names. Errors name the file and the row as a spreadsheet numbers it.
 
-    A file that starts with `own_header` and holds plain numbers, as kernelsight writes them, is parsed
-    straight into numbers, which is many times quicker. A `headless` table has the `required` columns by
-    position.
+    A file with a plain header and plain numbers is parsed straight into numbers, which is many times
+    quicker. One that starts with `own_header`, as kernelsight writes it, may also be larger. A `headless`
+    table has the `required` columns by position.
     """
 
     def __init__(
@@ -59,21 +66,21 @@ class Table:
         headless: bool = False,
     ) -> None:
         self.path = path
-        parsed = _read_own(path, own_header, numeric) if own_header else None
+        parsed = None if headless else _read_plain(path, required, numeric, own_header)
         self.cells = _read_cells(path, required, headless) if parsed is None else parsed
         unparsed = [name for name in numeric if name in self.cells and parsed is None]
-        self._has_decimal_comma = self._find_decimal_comma(unparsed)
+        self._has_decimal_comma = self._find_decimal_comma(unparsed) if unparsed else None
 
-    def text(self, column: str) -> pd.Series:
+    def text(self, column: str) -> np.ndarray:
         rows, words = self.words(column)
-        return words.iloc[rows].set_axis(self.cells.index)
+        return np.array(words, object)[rows]
 
-    def words(self, column: str) -> tuple[np.ndarray, pd.Series]:
+    def words(self, column: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position among the column's different texts, and those texts."""
         if column not in self.cells:
-            return np.zeros(len(self.cells), int), pd.Series([""], dtype=str)
-        rows, words = pd.factorize(self.cells[column])
-        return rows, unescape_formulas(pd.Series(list(words), dtype=str).str.strip().str.normalize("NFC"))
+            return np.zeros(len(self.cells), int), [""]
+        rows, words = pd.factorize(self.cells[column].array)
+        return rows, [unescape_formula(normalize("NFC", word.strip())) for word in words]
 
     def numbers(self, column: str, default: float | None = None) -> np.ndarray:
         """Finite numbers. A missing column or a blank cell gives `default`, if there is one."""
@@ -81,10 +88,10 @@ class Table:
             return np.full(len(self.cells), default, dtype=float)
         text = self.cells[column]
         if text.dtype == float:
-            values = (text if default is None else text.fillna(default)).to_numpy()
-            blank = text.isna().to_numpy() & (default is not None)
+            values = text.to_numpy()
+            blank = np.isnan(values) & (default is not None)
             self.require(column, np.isfinite(values) | blank, _PLAIN_NUMBER)
-            return values
+            return values if default is None else np.where(blank, default, values)
         if self._has_decimal_comma:
             grouped = text.str.fullmatch(_grouped(r"\.", ","))
             self.require(column, grouped | ~text.str.contains(".", regex=False), "Use one decimal mark")
@@ -137,25 +144,20 @@ def _grouped(thousands: str, decimal: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+(?:{decimal}\d*)?"
 
 
-def _read_own(path: Path, header: Sequence[str], numeric: Sequence[str]) -> pd.DataFrame | None:
+def _read_plain(
+    path: Path, required: Sequence[str], numeric: Sequence[str], own_header: Sequence[str]
+) -> pd.DataFrame | None:
     """The parsed cells, or None if the file needs the closer reading that also explains errors."""
     try:
-        if not path.is_file() or path.stat().st_size > _MAX_OWN_TABLE_BYTES:
-            return None
-        with path.open("rb") as file:
-            if file.readline(1000).rstrip() != ",".join(header).encode():
-                return None
-            blocks = iter(lambda: file.read(2**22), b"") if path.stat().st_size > MAX_TABLE_ROWS else ()
-            rows = sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
-        # A row of ours has a separator for each column, so a file of mere line ends is not one.
-        if rows > min(_MAX_OWN_TABLE_ROWS, path.stat().st_size / len(header)):
+        header = _plain_header(path, own_header)
+        if not header or not set(required) <= set(header):
             return None
         floats = [name for name in header if name in numeric or name == "time"]
         cells = pd.read_csv(
             path,
             skiprows=1,
-            names=[*header, "spilled"],
-            dtype=dict.fromkeys([*header, "spilled"], "category") | dict.fromkeys(floats, float),
+            names=[*header, _SPILLED],
+            dtype=dict.fromkeys([*header, _SPILLED], object) | dict.fromkeys(floats, float),
             keep_default_na=False,
             na_values={name: [""] for name in floats},
             skip_blank_lines=False,
@@ -163,9 +165,35 @@ def _read_own(path: Path, header: Sequence[str], numeric: Sequence[str]) -> pd.D
         )
     except (OSError, ValueError):
         return None
-    if cells[header[0]].isna().any() or (cells.pop("spilled") != "").any():
+    if np.isnan(cells[required[0]].to_numpy()).any() or cells.pop(_SPILLED).to_numpy().any():
         return None
-    return cells.set_axis(pd.RangeIndex(2, len(cells) + 2))
+    cells.index = pd.RangeIndex(2, len(cells) + 2)
+    return cells
+
+
+def _plain_header(path: Path, own_header: Sequence[str]) -> list[str] | None:
+    """The columns of a file that starts with their lower-case names, and is within the limits."""
+    if not path.is_file():
+        return None
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        first = file.readline(_LONGEST_PLAIN_LINE).rstrip()
+        if len(first) == _LONGEST_PLAIN_LINE or not _PLAIN_HEADER.fullmatch(first):
+            return None
+        header = first.decode().split(",")
+        # Pandas would take the first cells of a longer row for an index, and shift all columns.
+        if len(set(header)) < len(header) or file.readline(2**20).count(b",") > len(header):
+            return None
+        most_bytes, most_rows = MAX_TABLE_BYTES, min(MAX_TABLE_ROWS, MAX_TABLE_CELLS // len(header))
+        if header == list(own_header):
+            most_bytes, most_rows = _MAX_OWN_TABLE_BYTES, _MAX_OWN_TABLE_ROWS
+        if size > most_bytes:
+            return None
+        file.seek(0)
+        blocks = iter(lambda: file.read(2**22), b"") if size > min(most_rows, MAX_TABLE_ROWS) else ()
+        rows = sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
+    # A row has a separator for each column, so a file of mere line ends is not plain.
+    return header if rows <= min(most_rows, size / len(header)) else None
 
 
 def _read_cells(path: Path, required: Sequence[str], headless: bool) -> pd.DataFrame:

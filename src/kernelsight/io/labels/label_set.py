@@ -50,8 +50,9 @@ class LabelSet:
     footage: Path | None = None
 
     def require(self, valid: np.ndarray, problem: str) -> None:
+        """`valid` has a value or a row for each box."""
         if not valid.all():
-            raise InputError(f"{self.place(int(np.argmin(valid)))}: {problem}.")
+            raise InputError(f"{self.place(int(np.argwhere(~valid)[0, 0]))}: {problem}.")
 
     def keeping(self, kept: np.ndarray) -> "LabelSet":
         if kept.all():
@@ -68,10 +69,10 @@ class LabelSet:
     def checked(self) -> "LabelSet":
         """Refuse what no box can be, and leave out the empty ones, which a stray click makes."""
         boxes = self.boxes
-        self.require(np.abs(boxes.xyxy).max(1) < _MAX_PIXEL, "the box is beyond any image. Correct it")
-        self.require(boxes.size.min(1) >= 0, "the box has a negative size. Check its corners' order")
+        self.require(np.abs(boxes.xyxy) < _MAX_PIXEL, "the box is beyond any image. Correct it")
+        self.require((size := boxes.size) >= 0, "the box has a negative size. Check its corners' order")
         self.require((boxes.confidence >= 0) & (boxes.confidence <= 1), "the score is not from 0 to 1")
-        return self.without((boxes.size == 0).any(1), lambda _: "the box is empty", "Give it a size")
+        return self.without(np.minimum(*size.T) == 0, lambda _: "the box is empty", "Give it a size")
 
     def in_pixels(self, sizes: np.ndarray) -> "LabelSet":
         """`sizes` has the width and height of each box's image, or NaN."""
