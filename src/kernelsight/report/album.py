@@ -16,6 +16,7 @@ from kernelsight.frame import Frame
 from kernelsight.io.atomic import replacing
 from kernelsight.io.jpeg import from_jpeg, to_jpeg
 from kernelsight.io.results import PICTURES_FILE
+from kernelsight.parallel import worker_threads
 from kernelsight.report.page import image_uri
 from kernelsight.state import State
 
@@ -129,7 +130,7 @@ class Photographer:
 
     def see(self, frame: Frame) -> None:
         if not self._scene:
-            self._scene = _pictures([frame], _SCENE_PX)
+            self._scene = list(filter(None, [_picture(frame, _SCENE_PX)]))
             if any(max(each.size) > _SCENE_PX for each in self._scene):
                 self._stride = max(self._stride, min(self._count - 1, _LARGE_FRAMES_A_PICTURE))
         elif frame.index % self._stride == 0:
@@ -148,11 +149,11 @@ class Photographer:
     def album(self) -> Album:
         searched = [frame for index, frame in list(self._kept.items()) if index in self._boxes]
         parts = np.array_split(np.arange(len(searched)), _MOST_FRAMES - 1)
-        samples = _pictures([searched[part[-1]] for part in parts if len(part)], _SAMPLE_PX)
+        samples = _pictures([searched[part[-1]] for part in parts if len(part)])
         return Album([replace(each, boxes=self._boxes.get(each.frame, [])) for each in self._scene + samples])
 
     def get_state(self) -> State:
-        kept = _pictures(self._kept.values(), _SAMPLE_PX)
+        kept = _pictures(self._kept.values())
         self._kept |= {picture.frame: picture for picture in kept}
         pictures = [vars(each) | {"jpeg": np.frombuffer(each.jpeg, np.uint8)} for each in self._scene + kept]
         boxes = list(self._boxes.items())
@@ -164,12 +165,14 @@ class Photographer:
         self._kept = dict.fromkeys(state["kept"]) | {picture.frame: picture for picture in pictures[1:]}
 
 
-def _pictures(frames: Iterable[Frame | Picture | None], longest: int) -> list[Picture]:
-    pictures = []
-    for frame in frames:
-        if isinstance(frame, Picture):
-            pictures.append(frame)
-        elif frame:
-            with suppress(InputError):  # the detector reports it
-                pictures.append(Picture.of(frame, longest))
-    return pictures
+def _pictures(frames: Iterable[Frame | Picture | None]) -> list[Picture]:
+    with worker_threads() as pool:
+        return list(filter(None, pool.map(_picture, frames)))
+
+
+def _picture(frame: Frame | Picture | None, longest: int = _SAMPLE_PX) -> Picture | None:
+    if not isinstance(frame, Frame):
+        return frame
+    with suppress(InputError):  # the detector reports it
+        return Picture.of(frame, longest)
+    return None

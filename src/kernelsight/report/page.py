@@ -37,7 +37,7 @@ def write_page(path: Path, template: str, *, script: str | None = None, **contex
         draft.write_text(html, "utf-8", "backslashreplace")  # a file name need not be Unicode
 
 
-def image_uri(picture: np.ndarray | bytes) -> str:
+def image_uri(picture: np.ndarray | bytes) -> Markup:
     """RGB or grey pixels, or a JPEG, as the `src` of an image."""
     jpeg = picture if isinstance(picture, bytes) else to_jpeg(picture)
-    return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
+    return Markup(f"data:image/jpeg;base64,{b64encode(jpeg).decode()}")  # base64 has nothing to escape

@@ -12,6 +12,7 @@ from kernelsight.io import results
 from kernelsight.io.boxes import read_boxes
 from kernelsight.io.run import Run
 from kernelsight.io.tracks import track_table
+from kernelsight.parallel import worker_threads
 from kernelsight.report import volumes
 from kernelsight.report.adaptation import weight_figures
 from kernelsight.report.album import Album
@@ -31,10 +32,11 @@ def write_report(out: str | Path) -> Path:
     run = Run.open(out)
     counting, album = _NOT_COUNTED | (run.counting() or {}), Album.load(run.folder)
     timeline = Timeline.of(run.times, counting["start_time"])
-    tracks = run.tracks()
-    if tracks is None or tracks.empty:  # boxes from elsewhere may lack track ids
-        boxes = run.confirmed
-        tracks = track_table(boxes, centres(boxes, run.transforms), run.times[boxes.frame])
+    with worker_threads() as pool:  # the pictures are joined while the tables are read
+        backdrop = run.size and pool.submit(Backdrop.of, album.frames, run.size, run.transforms)
+        tracks, counted = _tracks(run), _counted(run, counting, timeline)
+        boxes, excerpts = _boxes_to_draw(run)
+        drawn = trails(boxes, run.transforms, tracks)
     moving = tracks[tracks["direction"] != ""]
     pictured = (label for picture in album.frames for label, *_ in picture.boxes)
     labels = list(dict.fromkeys([*tracks["label"].value_counts().index, *pictured]))
@@ -52,9 +54,11 @@ def write_report(out: str | Path) -> Path:
         tracks=len(tracks),
         moving=moving["label"].value_counts().to_dict(),
         arrivals=volumes.arrivals_chart(moving, labels, timeline) if len(moving) else None,
-        counted=_counted(run, counting, timeline),
+        counted=counted,
         speeds=volumes.speed_figures(moving, labels),
-        scene=_scene(run, run.size, album, tracks, counting) if run.size else None,
+        scene=backdrop and _scene(run, backdrop.result(), boxes, counting),
+        trails=drawn,
+        excerpts=excerpts,
         album=album,
         weights=weight_figures(album),
         left_out=list(run.problems.items()),
@@ -76,27 +80,30 @@ def _counted(run: Run, counting: dict[str, Any], timeline: Timeline) -> dict[str
     }
 
 
-def _scene(
-    run: Run, size: tuple[int, int], album: Album, tracks: pd.DataFrame, counting: dict[str, Any]
-) -> dict[str, Any]:
-    backdrop = Backdrop.of(album.frames, size, run.transforms)
-    is_long = (run.folder / results.DETECTIONS_FILE).stat().st_size > _EXCERPTS * _EXCERPT_BYTES
-    boxes = _excerpts(run) if is_long else run.confirmed
+def _tracks(run: Run) -> pd.DataFrame:
+    tracks = run.tracks()
+    if tracks is not None and len(tracks):
+        return tracks
+    boxes = run.confirmed  # boxes from elsewhere may lack track ids
+    return track_table(boxes, centres(boxes, run.transforms), run.times[boxes.frame])
+
+
+def _scene(run: Run, backdrop: Backdrop, boxes: Detections, counting: dict[str, Any]) -> dict[str, Any]:
     lines = [{"name": name, "ends": ends} for name, ends in run.lines().items()]
     tool = {"box": backdrop.box, "folder": str(run.folder.resolve()), "lines": lines}
     return {
         "box": backdrop.box,
-        "picture": image_uri(backdrop.pixels),
-        "trails": trails(boxes, run.transforms, tracks),
+        "picture": image_uri(backdrop.jpeg),
         "density": image_uri(density_map(backdrop, boxes, run.transforms)) if len(boxes) else None,
-        "excerpts": _EXCERPTS if is_long else 0,
         "tool": tool | {"options": _count_options(counting)},
     }
 
 
-def _excerpts(run: Run) -> Detections:
-    """Confirmed boxes from stretches spread over a long run. They draw the same picture as all would."""
+def _boxes_to_draw(run: Run) -> tuple[Detections, int]:
+    """The confirmed boxes and 0 or, of a long run, those of some stretches and the number of those."""
     path = run.folder / results.DETECTIONS_FILE
+    if path.stat().st_size <= _EXCERPTS * _EXCERPT_BYTES:
+        return run.confirmed, 0
     with path.open("rb") as whole, TemporaryDirectory() as folder:
         excerpts = Path(folder) / path.name
         with excerpts.open("wb") as file:
@@ -105,7 +112,7 @@ def _excerpts(run: Run) -> Detections:
                 text = whole.read(_EXCERPT_BYTES)
                 file.write(text[text.find(b"\n") + 1 if number else 0 : text.rfind(b"\n") + 1])
         boxes = read_boxes(excerpts)
-    return boxes[(boxes.confidence >= WORKING_POINT) & (boxes.frame < len(run.times))]
+    return boxes[(boxes.confidence >= WORKING_POINT) & (boxes.frame < len(run.times))], _EXCERPTS
 
 
 def _count_options(counting: dict[str, Any]) -> list[str]:
