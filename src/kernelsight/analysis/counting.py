@@ -213,6 +213,7 @@ def _write(folder: Path, counted: Counts, settings: dict[str, Any]) -> None:
         results.TRACKS_FILE: to_csv(counted.tracks),
         results.COUNTING_FILE: json.dumps(settings, indent=2, default=lambda value: value.tolist()) + "\n",
     }
-    with ExitStack() as drafts:  # no file is replaced until all are written
+    # No file is replaced until all are written. Another count soon makes them again, so none need be durable.
+    with ExitStack() as drafts:
         for name, text in texts.items():
-            drafts.enter_context(replacing(folder / name)).write_bytes(text.encode())
+            drafts.enter_context(replacing(folder / name, durable=False)).write_bytes(text.encode())

@@ -21,10 +21,8 @@ def tally_flows(
     trips = several.drop_duplicates("track_id").rename(columns={"line": "origin"})
     last = several.drop_duplicates("track_id", keep="last").set_index("track_id")["line"]
     trips = trips.assign(destination=last[trips["track_id"]].to_numpy())
-    names, turned = (
-        [line.name for line in lines],
-        set(trips["origin"][trips["origin"] == trips["destination"]]),
-    )
+    names = [line.name for line in lines]
+    turned = set(trips["origin"][trips["origin"] == trips["destination"]])
     pairs = [*permutations(names, 2), *((name, name) for name in names if name in turned)]
     return tally(trips, ["origin", "destination"], pairs, labels, intervals)
 
@@ -38,13 +36,19 @@ def tally(
 ) -> pd.DataFrame:
     """The events in every interval, for every pair of keys and every label, zeros included."""
     edges = intervals.name(intervals.edges) if intervals else ["", ""]
-    kinds = pd.DataFrame([(*pair, label) for pair in pairs for label in labels], columns=[*keys, "label"])
+    kinds = [(*pair, label) for pair in pairs for label in labels]
     if len(edges) * len(kinds) > _MOST_ROWS:
         raise InputError(f"That makes a table of over {_MOST_ROWS} rows. Give a longer --interval.")
-    table = pd.DataFrame({"start": edges[:-1], "end": edges[1:]}).merge(kinds, how="cross")
-    kind = pd.MultiIndex.from_frame(kinds).get_indexer(pd.MultiIndex.from_frame(events[kinds.columns]))
+    names, number_of = [*keys, "label"], {kind: number for number, kind in enumerate(kinds)}
+    kind = np.array([number_of[row] for row in zip(*(events[n].tolist() for n in names), strict=True)], int)
     slot = intervals.index(events["time"].to_numpy()) if intervals else 0
-    return table.assign(count=np.bincount(slot * len(kinds) + kind, minlength=len(table)))
+    spans = {"start": edges[:-1], "end": edges[1:]}
+    table = {name: np.array(times, object).repeat(len(kinds)) for name, times in spans.items()}
+    table |= zip(
+        names, np.tile(np.array(kinds, object).reshape(-1, len(names)).T, len(edges) - 1), strict=True
+    )
+    counts = np.bincount(slot * len(kinds) + kind, minlength=(len(edges) - 1) * len(kinds))
+    return pd.DataFrame(table | {"count": counts})
 
 
 def emptied(table: pd.DataFrame, intervals: Intervals, outages: np.ndarray) -> pd.DataFrame:

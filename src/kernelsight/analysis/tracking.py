@@ -97,7 +97,8 @@ class Tracker:
         boxes = boxes.replace(class_names=self._class_names or boxes.class_names)
         boxes.tracker_id[:] = UNKNOWN
         rows = np.flatnonzero((tracks != UNKNOWN) | (boxes.confidence >= WORKING_POINT))
-        places = ground_boxes(boxes, self._waiting[0].transform)[:, : SIZE + 1]
+        on_ground = ground_boxes(boxes, self._waiting[0].transform)
+        places = on_ground[:, : SIZE + 1]
         self._hand_over(tracks, places, tracks_at)
         self._previous = np.column_stack([tracks, places])[tracks != UNKNOWN].tolist()
         votes = None
@@ -116,7 +117,7 @@ class Tracker:
             self._settled = {track: self._settled[track] for track in live if track in self._settled}
         result = self._waiting.pop(0)
         del self._first_guesses[0]
-        _describe_motion(boxes, pace, result.transform)
+        _describe_motion(boxes, pace, on_ground[:, AXIS])
         return replace(result, detections=boxes)
 
     def _tracks(self, age: int) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +126,8 @@ class Tracker:
         guesses, boxes = self._first_guesses[-1 - age], self._waiting[-1 - age].detections
         rows = ((tracks == UNKNOWN) & (boxes.confidence >= WORKING_POINT)).nonzero()[0]
         if len(rows):
-            rows = rows[~np.isin(guesses[rows], tracks)]
+            taken = set(tracks.tolist())
+            rows = rows[[guess not in taken for guess in guesses[rows].tolist()]]
             tracks[rows] = guesses[rows]
         return tracks, pace
 
@@ -141,8 +143,10 @@ class Tracker:
         ]
         if not new or not self._previous:
             return
-        going_on = {track for age in range(len(self._waiting)) for track in tracks_at(age)[0].tolist()}
-        ended = np.array([each for each in self._previous if each[0] not in going_on])
+        lost = {each[0] for each in self._previous}.difference(tracks.tolist())
+        for age in range(len(self._waiting)):
+            lost = lost and lost.difference(tracks_at(age)[0].tolist())
+        ended = np.array([each for each in self._previous if each[0] in lost])
         if not len(ended):
             return
         nearby = KDTree(places[new, :SIZE]).query_ball_point(ended[:, 1:3], _HANDOVER_REACH * ended[:, 3])
@@ -167,12 +171,11 @@ class Tracker:
         return dict(zip(tracks.tolist(), tally.argmax(1).tolist(), strict=True))
 
 
-def _describe_motion(boxes: Detections, pace: np.ndarray, transform: np.ndarray | None) -> None:
+def _describe_motion(boxes: Detections, pace: np.ndarray, axis: np.ndarray) -> None:
     speed = np.hypot(pace[:, 0], pace[:, 1])
     moves = speed >= _MOVING_PACE
     np.copyto(boxes.moving, moves, where=(boxes.moving == UNKNOWN) & np.isfinite(speed))
     if np.isfinite(boxes.angle).any():
-        axis = ground_boxes(boxes, transform)[:, AXIS]
         backwards = moves & (pace[:, 0] * np.cos(axis) + pace[:, 1] * np.sin(axis) < 0)
         boxes.angle[backwards] = (boxes.angle[backwards] + 180) % 360
 

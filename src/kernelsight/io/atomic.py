@@ -11,16 +11,20 @@ from kernelsight.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which takes the place of `path` if the block ends without an error."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Give a path to write to, which takes the place of `path` if the block ends without an error.
+
+    A `durable` file is waited for until it is on the disk, where it outlasts a power cut.
+    """
     # Not tempfile, whose files only their owner may read.
     draft = path.parent / f".{uuid4().hex}.part"
     with explaining_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            if durable:
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
             draft.replace(path)
         finally:
             with suppress(OSError):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult
+from kernelsight.detections import UNKNOWN, WORKING_POINT, Detections, FrameResult, box_area
 from kernelsight.homography import project
 from kernelsight.state import State
 
@@ -11,13 +11,13 @@ TRACK_COLUMNS = (
     *("track_id", "label", "first_frame", "last_frame", "first_time", "last_time", "boxes"),
     *("entry_x", "entry_y", "exit_x", "exit_y", "direction", "speed_kmh"),
 )
-_MERGED_BY = (
-    dict.fromkeys(("label", "first_frame", "first_time", "entry_x", "entry_y"), "first")
-    | dict.fromkeys(("last_frame", "last_time", "exit_x", "exit_y"), "last")
-    | dict.fromkeys(("boxes", "summed_size"), "sum")
-)
+_FIRSTS = ("label", "first_frame", "first_time", "entry_x", "entry_y")
+_LASTS = ("last_frame", "last_time", "exit_x", "exit_y")
+_SUMS = ("boxes", "summed_size")
 _BATCH_FRAMES = 100
 _SILENT_SECONDS = 10  # far longer than the tracker waits for a hidden vehicle
+
+_Columns = dict[str, np.ndarray]
 
 
 def track_table(boxes: Detections, centre: np.ndarray, time: np.ndarray) -> pd.DataFrame:
@@ -67,8 +67,7 @@ class TrackLog:
         return {
             "batch": [boxes.columns(), centre, time],
             "batched": self._batched,
-            "open": {name: column.to_numpy() for name, column in self._open.items()},
-            "open_ids": self._open.index.to_numpy(),
+            "open": dict(self._open),
             "last_seen": [[track, *seen] for track, seen in self._last_seen.items()],
             "registered": self._registered,
         }
@@ -77,7 +76,7 @@ class TrackLog:
     def from_state(cls, state: State) -> "TrackLog":
         log, (columns, centre, time) = cls(), state["batch"]
         log._batch, log._batched = [(Detections(**columns), centre, time)], state["batched"]
-        log._open, log._registered = pd.DataFrame(state["open"], state["open_ids"]), state["registered"]
+        log._open, log._registered = dict(state["open"]), state["registered"]
         log._last_seen = {track: (frame, then) for track, frame, then in state["last_seen"]}
         return log
 
@@ -86,30 +85,47 @@ class TrackLog:
         return Detections.concatenate(boxes), np.concatenate(centres), np.concatenate(times)
 
     def _take_ended(self) -> pd.DataFrame:
-        self._open = _merge(pd.concat([self._open, _summarise(*self._joined_batch())]))
+        batch = _summarise(*self._joined_batch())
+        tracks = _merge({name: np.concatenate([self._open[name], batch[name]]) for name in batch})
+        alive = np.isin(tracks["track_id"], list(self._last_seen))
+        self._open = {name: column[alive] for name, column in tracks.items()}
         self._batch, self._batched = [], 0
-        alive = self._open.index.isin(self._last_seen)
-        ended, self._open = self._open[~alive], self._open[alive]
-        return _describe(ended)
+        return _describe({name: column[~alive] for name, column in tracks.items()})
 
 
-def _summarise(boxes: Detections, centre: np.ndarray, time: np.ndarray) -> pd.DataFrame:
-    columns = {"label": boxes.class_id, "boxes": 1, "summed_size": np.sqrt(boxes.size.prod(1))}
-    columns |= {"first_frame": boxes.frame, "last_frame": boxes.frame, "first_time": time, "last_time": time}
-    columns |= {f"{end}_{axis}": centre[:, i] for end in ("entry", "exit") for i, axis in enumerate("xy")}
-    tracks = _merge(pd.DataFrame(columns, index=boxes.tracker_id, copy=False))
-    return tracks.assign(label=np.array(boxes.class_names, object)[tracks["label"]])
+def _summarise(boxes: Detections, centre: np.ndarray, time: np.ndarray) -> _Columns:
+    """Each box is a part of a track that begins and ends with it."""
+    parts = {"track_id": boxes.tracker_id, "label": boxes.class_id, "boxes": np.ones(len(boxes), int)}
+    parts |= {"first_frame": boxes.frame, "last_frame": boxes.frame, "first_time": time, "last_time": time}
+    parts |= {f"{end}_{axis}": centre[:, i] for end in ("entry", "exit") for i, axis in enumerate("xy")}
+    tracks = _merge(parts | {"summed_size": np.sqrt(box_area(boxes.xyxy))})
+    return tracks | {"label": np.array(boxes.class_names, object)[tracks["label"]]}
 
 
-def _merge(parts: pd.DataFrame) -> pd.DataFrame:
-    return parts.groupby(level=0).agg(_MERGED_BY)
+def _merge(parts: _Columns) -> _Columns:
+    """Join each track's parts, which are in order of time. Its ends are the outermost known values."""
+    order = np.argsort(parts["track_id"], kind="stable")
+    ids = parts["track_id"][order]
+    starts = np.flatnonzero(np.diff(ids, prepend=ids[:1] - 1))
+    tracks = {"track_id": ids[starts]} | {name: np.add.reduceat(parts[name][order], starts) for name in _SUMS}
+    firsts, lasts = order[starts], order[starts + np.diff(starts, append=len(ids)) - 1]
+    for names, rows, outermost in (_FIRSTS, firsts, np.fmin), (_LASTS, lasts, np.fmax):
+        for name in names:
+            column = parts[name]
+            tracks[name] = column[rows]
+            if (unknown := pd.isna(tracks[name])).any():
+                known = outermost.reduceat(np.where(np.isnan(column[order]), np.nan, order), starts)
+                found = unknown & ~np.isnan(known)
+                tracks[name][found] = column[known[found].astype(int)]
+    return tracks
 
 
-def _describe(tracks: pd.DataFrame) -> pd.DataFrame:
+def _describe(tracks: _Columns) -> pd.DataFrame:
     across, down = tracks["exit_x"] - tracks["entry_x"], tracks["exit_y"] - tracks["entry_y"]
     vertical, horizontal = np.where(down > 0, "down", "up"), np.where(across > 0, "right", "left")
     moved = np.hypot(across, down) > tracks["summed_size"] / tracks["boxes"] / 2
-    direction = np.where(moved, np.where(down.abs() >= across.abs(), vertical, horizontal), "")
-    tracks = tracks.assign(track_id=tracks.index, direction=direction, speed_kmh=np.nan)
-    decimals = {name: 3 if name.endswith("time") else 1 for name in TRACK_COLUMNS}
-    return tracks[list(TRACK_COLUMNS)].round(decimals).reset_index(drop=True)
+    direction = np.where(moved, np.where(np.abs(down) >= np.abs(across), vertical, horizontal), "")
+    columns = tracks | {"direction": direction, "speed_kmh": np.full(len(direction), np.nan)}
+    for name in "first_time", "last_time", "entry_x", "entry_y", "exit_x", "exit_y":
+        columns[name] = columns[name].round(3 if name.endswith("time") else 1)
+    return pd.DataFrame({name: columns[name] for name in TRACK_COLUMNS})
