@@ -72,6 +72,14 @@ def test_demo(command, tmp_path):
     assert pd.read_csv(tmp_path / "junction" / "counts.csv").groupby("line")["count"].sum().min() > 10
 
 
+@pytest.mark.parametrize("name", ["flight.mp4", "flight/detections.csv"])
+def test_the_demo_replaces_no_file_of_the_users(command, tmp_path, name):
+    (tmp_path / "flight").mkdir()
+    (tmp_path / name).write_text("mine")
+    code, text = command("demo", "-o", tmp_path)
+    assert code == 2 and "another folder" in text and (tmp_path / name).read_text() == "mine"
+
+
 def test_help_loads_nothing_heavy():
     check = "import sys, kernelsight.cli.app; print({'numpy', 'numba', 'cv2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"

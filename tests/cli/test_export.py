@@ -92,7 +92,7 @@ def test_the_video_has_trails_and_lines_at_the_rate_of_the_footage(run):
 def test_the_video_keeps_uneven_times(tmp_path):
     times = [0, 0.04, 0.5, 0.54]
     frames = [Frame.from_array(IMAGES[0], index, time) for index, time in enumerate(times)]
-    write_annotated_video(tmp_path / "a.mp4", frames, Detections(), 25, own_times=True)
+    write_annotated_video(tmp_path / "a.mp4", frames, Detections(), 25)
     with av.open(str(tmp_path / "a.mp4")) as container:
         assert [picture.time for picture in container.decode()] == pytest.approx(times)
 

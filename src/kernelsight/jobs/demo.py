@@ -1,6 +1,8 @@
 """The demo: simulated footage through the real pipelines, to a video, a score and a report."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,9 @@ from kernelsight.analysis.counting import count
 from kernelsight.analysis.detector import Detector
 from kernelsight.analysis.evaluation import AERIAL, PLAIN, Evaluation, Rules, evaluate
 from kernelsight.detections import WORKING_POINT, FrameResult, gather
+from kernelsight.errors import InputError
 from kernelsight.io.atomic import replacing
-from kernelsight.io.results import CHECKPOINT_FILE
+from kernelsight.io.results import CHECKPOINT_FILE, read_run
 from kernelsight.jobs.camera import detect_into
 from kernelsight.progress import Progress, silent
 from kernelsight.report.run_page import write_report
@@ -43,6 +46,8 @@ def _run(
     folder: Path, footage: Flight | Junction, detector: Detector, rules: Rules, progress: Progress
 ) -> Evaluation:
     results: list[FrameResult] = []
+    video = folder.with_suffix(".mp4")
+    _check_own(folder, video)
 
     def watch(result: FrameResult) -> None:
         results.append(result)
@@ -57,5 +62,15 @@ def _run(
         draft.write_text(json.dumps({"simulated": True} | score.figures(), indent=2) + "\n")
     progress("Writing the video", 0.8)
     shown, caption = found[found.confidence >= WORKING_POINT], f"Simulated {folder.name} - F1 {score.f1:.2f}"
-    write_annotated_video(folder.with_suffix(".mp4"), footage.frames, shown, 2 * footage.fps, caption)
+    untimed = (replace(frame, time=None) for frame in footage)
+    write_annotated_video(video, untimed, shown, 2 * footage.fps, caption)
     return score
+
+
+def _check_own(folder: Path, video: Path) -> None:
+    """The demo replaces only what an earlier demo left."""
+    with suppress(InputError, IndexError):
+        if read_run(folder)["inputs"][0].startswith("simulated "):
+            return
+    if taken := [path for path in (video, *folder.glob("[!.]*")) if path.exists()]:
+        raise InputError(f"{taken[0]} is not from a demo, and is in its way. Give -o another folder.")

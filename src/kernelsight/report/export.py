@@ -111,7 +111,7 @@ def _write_video(path: Path, run: Run, footage: Recording, boxes: Detections, pr
         message = f"The frames have no times, so the video plays {_UNTIMED_FPS} a second. Detect with --fps."
         warnings.warn(message, InputWarning, stacklevel=3)
     write_annotated_video(
-        path, frames, boxes, fps or _UNTIMED_FPS, lines=run.lines(), transforms=run.transforms, own_times=True
+        path, frames, boxes, fps or _UNTIMED_FPS, lines=run.lines(), transforms=run.transforms
     )
 
 

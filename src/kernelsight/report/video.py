@@ -36,7 +36,6 @@ def write_annotated_video(
     *,
     lines: Mapping[str, ArrayLike] | None = None,
     transforms: np.ndarray | None = None,
-    own_times: bool = False,
 ) -> None:
     """Write an H.264 MP4 that browsers play, with each box's class, track id and trail.
 
@@ -44,9 +43,9 @@ def write_annotated_video(
 
     Parameters
     ----------
+    fps : for the frames that have no time of their own.
     lines : the ends of each named counting line, in frame 0's pixels.
     transforms : (frames, 3, 3) homographies to frame 0, which keep lines and trails on the ground.
-    own_times : show a frame at its own time if it has one, rather than at `index / fps`.
     """
     trail_frames = max(round(_TRAIL_SECONDS * fps), _LEAST_TRAIL_FRAMES)
     painter = _Painter(detections, trail_frames, lines or {}, transforms, caption)
@@ -62,7 +61,7 @@ def write_annotated_video(
         stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
         tick = -1
         for frame, picture in chain([first], pictures):
-            time = frame.time if own_times and frame.time is not None else frame.index / fps
+            time = frame.index / fps if frame.time is None else frame.time
             tick = max(round(time / _TICK), tick + 1)
             encoded = av.VideoFrame.from_ndarray(picture, format="rgb24")
             encoded.pts, encoded.time_base = tick, _TICK
