@@ -9,12 +9,12 @@ import numpy as np
 
 from kernelsight.errors import InputError
 
-_DAY = 86400
+DAY = 86400
 _UNITS = (
     dict.fromkeys(("s", "sec", "second", "seconds"), 1)
     | dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60)
     | dict.fromkeys(("h", "hr", "hour", "hours"), 3600)
-    | dict.fromkeys(("d", "day", "days"), _DAY)
+    | dict.fromkeys(("d", "day", "days"), DAY)
 )
 _MOST_INTERVALS = 100_000
 
@@ -26,7 +26,7 @@ def parse_interval(interval: str | float) -> float:
         match := re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]+)\s*", interval.lower())
     ):
         seconds = round(float(match[1]) * _UNITS.get(match[2], 0), 3)
-    if not 0.001 <= seconds <= 366 * _DAY:
+    if not 0.001 <= seconds <= 366 * DAY:
         raise InputError(
             f"The interval is {interval!r}. Give a length with its unit, such as 30s, 15m or 1h."
         )
@@ -61,7 +61,7 @@ class Intervals:
     def __post_init__(self) -> None:
         if (self.last - self.first) / self.length > _MOST_INTERVALS:
             raise InputError(f"That makes over {_MOST_INTERVALS} intervals. Give a longer --interval.")
-        if isinstance(self.start, time) and (len(self.edges) - 1) * self.length > _DAY:
+        if isinstance(self.start, time) and (len(self.edges) - 1) * self.length > DAY:
             raise InputError('The intervals span over a day. Add a date: --start-time "2026-05-04 07:30".')
 
     @property

@@ -1,11 +1,10 @@
 """`kernelsight count`: a run folder and lines in, counts and a report out."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelsight.cli.detect import Fps
+from kernelsight.cli.options import Fps, RunFolder
 from kernelsight.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def count(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `kernelsight detect` wrote.")],
+    out: RunFolder,
     line: Annotated[
         list[str],
         typer.Option(

@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 from kernelsight.cli.display import showing_progress
+from kernelsight.cli.options import Out
 
 
 def demo(
-    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")] = Path(
-        "kernelsight-demo"
-    ),
+    out: Out = Path("kernelsight-demo"),
     seed: Annotated[int, typer.Option(min=0, help="Another seed draws another scene.")] = 0,
 ) -> None:
     """Detect vehicles in a simulated flight and at a simulated junction. Needs no files."""

@@ -16,6 +16,7 @@ import typer
 
 from kernelsight.cli.display import showing_progress
 from kernelsight.cli.main import INTERRUPTED
+from kernelsight.cli.options import Fps, Out, Overwrite
 from kernelsight.errors import InputError
 from kernelsight.progress import Progress
 
@@ -33,11 +34,8 @@ Inputs = Annotated[
         help="A video, a folder of frames, images or a URL. Several are one recording.",
     ),
 ]
-Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")]
 Model = Annotated[Path | None, typer.Option(help="A model file. By default the bundled one.")]
 MinScore = Annotated[float, typer.Option(min=0, max=1, help="Write the boxes from this score up.")]
-Fps = Annotated[float | None, typer.Option(help="Frames a second, for frames without times.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command wrote there.")]
 Video = Annotated[bool, typer.Option("--video", help="Also write annotated.mp4, with boxes and tracks.")]
 Batch = Annotated[bool, typer.Option("--batch", help="Each input is a camera, with its own folder in OUT.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")]

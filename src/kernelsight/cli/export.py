@@ -7,11 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelsight.cli.display import showing_progress
-
-Footage = Annotated[
-    list[Path] | None,
-    typer.Option("--input", help="The footage, if it has moved. Repeat it for several, in playing order."),
-]
+from kernelsight.cli.options import MovedInputs, Overwrite, RunFolder
 
 
 class Format(StrEnum):
@@ -23,20 +19,20 @@ class Format(StrEnum):
 
 
 def export(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `kernelsight detect` wrote.")],
+    out: RunFolder,
     format: Annotated[
         Format, typer.Option(help="MOT tracks, a COCO or YOLO data set, GeoJSON, or an H.264 video.")
     ],
     target: Annotated[
         Path | None, typer.Option("--out", "-o", help="The file or folder to write. By default inside OUT.")
     ] = None,
-    inputs: Footage = None,
+    inputs: MovedInputs = None,
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="Export the boxes from this score up. By default 0.5.")
     ] = None,
     frame_step: Annotated[int, typer.Option(min=1, help="Put one frame in this many into a data set.")] = 1,
     no_images: Annotated[bool, typer.Option("--no-images", help="Write a data set's labels alone.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Export a run as MOT, COCO, YOLO or GeoJSON, or as an annotated video."""
     from kernelsight.report.export import export_run

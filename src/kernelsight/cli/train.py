@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelsight.cli.detect import Overwrite
 from kernelsight.cli.display import showing_progress
+from kernelsight.cli.options import Overwrite
 
 app = typer.Typer(no_args_is_help=True, help="Train a model on your own labelled data.")
 

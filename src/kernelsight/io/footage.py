@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelsight.errors import InputError, InputWarning
-from kernelsight.frame import Frame
+from kernelsight.frame import Frame, Header
 from kernelsight.io.frames import Recording, read_frames
 from kernelsight.io.urls import hide_secrets, is_url
 
@@ -45,14 +46,17 @@ def find_footage(folder: Path, record: dict[str, Any], inputs: Sequence[str | Pa
     return footage
 
 
-def footage_size(frames: Iterable[Frame]) -> tuple[int, int] | None:
-    """Width and height of the first frame that can be read."""
+def first_header(frames: Iterable[Frame]) -> Header | None:
+    """That of the first frame that can be read."""
     for frame in frames:
-        try:
-            return frame.header().size
-        except InputError:
-            continue
+        with suppress(InputError):
+            return frame.header()
     return None
+
+
+def footage_size(frames: Iterable[Frame]) -> tuple[int, int] | None:
+    header = first_header(frames)
+    return header.size if header else None
 
 
 def only(frames: Iterable[Frame], indices: Collection[int]) -> Iterator[Frame]:

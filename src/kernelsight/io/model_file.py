@@ -52,12 +52,12 @@ def describe_model_file(path: str | Path) -> dict[str, str]:
     return {"file": Path(path).name, "sha256": hashlib.sha256(Path(path).read_bytes()).hexdigest()}
 
 
-def read_model_file(path: str | Path, kind: str) -> State:
-    return load_model(path, kind, dict)
+def read_model_file(path: str | Path, kind: str, writer: str | None = None) -> State:
+    return load_model(path, kind, dict, writer)
 
 
 def load_model(path: str | Path, kind: str, from_state: Callable[[State], T], writer: str | None = None) -> T:
-    """Load a model of this `kind`. Nothing in the file is ever run."""
+    """Load a model of this `kind`, which `writer` should have made. Nothing in the file is ever run."""
     path = Path(path)
     writer = writer or f"kernelsight train {kind}"
     fix = f"Give a file that `{writer}` wrote"

@@ -35,7 +35,9 @@ class RowFile:
             self.write([columns])
 
     def write(self, rows: Iterable[Sequence[Any]]) -> None:
-        self.write_text(_as_text(rows))
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        self.write_text(text.getvalue())
 
     def write_text(self, text: str) -> None:
         """All of it or, on a full disk, none: half a row would pass for another, or stop a count."""
@@ -57,14 +59,14 @@ class RowFile:
 
     def keep_up_to(self, last_frame: float) -> list[list[str]]:
         """Of the rows after the mark, keep and return the whole ones up to this frame. Drop the others."""
-        rows, end = [], self._file.tell()
+        rows, start, length = [], self._file.tell(), 0
         lines = io.BytesIO(self._file.read())
         for row in csv.reader(line.decode(errors="replace") for line in lines if line.endswith(b"\n")):
             if not (row and row[0].isdigit() and int(row[0]) <= last_frame):
                 break
             rows.append(row)
-            end += len(_as_text([row]).encode())
-        self._file.truncate(self._file.seek(end))
+            length = lines.tell()
+        self._file.truncate(self._file.seek(start + length))
         return rows
 
     def close(self) -> None:
@@ -121,12 +123,6 @@ def results_in(frames: Iterable[list[str]], detections: Iterable[list[str]]) -> 
         transform = np.array(entries, float).reshape(3, 3) if entries[0] else None
         boxes = found[found.frame == int(frame)]
         yield FrameResult(int(frame), float(time) if time else None, boxes, transform, None, problem or None)
-
-
-def _as_text(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
 
 
 def _format_time(time: float | None) -> str:

@@ -1,1 +1,1 @@
-"""Whole jobs: footage in, run folders out, with checkpoints."""
+"""Whole jobs: footage into run folders, with checkpoints, and files of boxes into scores."""

@@ -12,6 +12,7 @@ from kernelsight.analysis.detector import Detector
 from kernelsight.detections import WORKING_POINT, FrameResult
 from kernelsight.errors import InputError
 from kernelsight.io.atomic import check_target
+from kernelsight.io.footage import first_header
 from kernelsight.io.frames import Recording
 from kernelsight.io.geojson import write_geojson
 from kernelsight.io.model_file import describe_model_file
@@ -72,8 +73,8 @@ def detect_into(
         "live": footage.live,
         "job": digest(detector.source),
     }
-    if footage.files and (resolution := _metres_per_pixel(footage)):
-        about["metres_per_pixel"] = resolution
+    if footage.files and (header := first_header(footage)) and header.metres_per_pixel:
+        about["metres_per_pixel"] = header.metres_per_pixel
     with RunWriter(out, about, min_score, repeatable=not footage.live) as writer:
         if not (checkpoint := checkpoint_of(writer, digest, overwrite)):
             writer.begin(overwrite)
@@ -83,28 +84,21 @@ def detect_into(
             made["video"] = True
         if save_model:
             check_target(Path(save_model), overwrite or _checksum(Path(save_model)) in made["models"])
-        job = Player(detector, footage, writer, watch, made)
-        frames = job.resume(checkpoint) if checkpoint else job.begin(stop)
+        player = Player(detector, footage, writer, watch, made)
+        frames = player.resume(checkpoint) if checkpoint else player.begin(stop)
         resumed_at = writer.last_index + 1 if checkpoint else None
-        finished = job.play(frames, stop)
+        finished = player.play(frames, stop)
         if finished and writer.summary.left_out == writer.summary.frames:
             writer.drop_checkpoint()
             raise InputError(f"No frame could be searched. {writer.summary.problems[0]}")
         if writer.summary.frames:
-            job.save_album()
+            player.save_album()
             if save_model:
-                job.save_model(Path(save_model))
+                player.save_model(Path(save_model))
             write_report(out)
         if finished := finished and _export(out, footage, video, stop):
             writer.drop_checkpoint()  # last, so that the same command completes whatever is missing
     return Outcome(writer.summary, finished, resumed_at)
-
-
-def _metres_per_pixel(footage: Playable) -> float | None:
-    for frame in footage:
-        with suppress(InputError):  # the detector reports it
-            return frame.header().metres_per_pixel
-    return None
 
 
 def _checksum(path: Path) -> str | None:

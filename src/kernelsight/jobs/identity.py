@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from kernelsight.analysis.detector import Detector
 from kernelsight.errors import InputError
-from kernelsight.io.model_file import load_model
+from kernelsight.io.model_file import read_model_file
 from kernelsight.io.results import CHECKPOINT_FILE, read_run
 from kernelsight.io.run_writer import RunWriter
 from kernelsight.io.urls import is_url
@@ -39,11 +39,9 @@ def checkpoint_of(writer: RunWriter, digest: Callable[[dict], str], overwrite: b
     try:
         record = read_run(writer.out)
         if record.get("job") == digest(record["model"]):
-            state: State = load_model(path, "checkpoint", dict, "kernelsight detect")
-            if writer.about["model"].get("sha256") in (
-                record["model"].get("sha256"),
-                *state["made"]["models"],
-            ):
+            state = read_model_file(path, "checkpoint", "kernelsight detect")
+            same_models = record["model"].get("sha256"), *state["made"]["models"]
+            if writer.about["model"].get("sha256") in same_models:
                 writer.check(state["writer"])
                 writer.about |= {"model": record["model"], "job": record["job"]}
                 return state

@@ -6,11 +6,10 @@ from datetime import date, datetime, time, timedelta
 
 import numpy as np
 
-from kernelsight.analysis.intervals import Intervals, parse_start
+from kernelsight.analysis.intervals import DAY, Intervals, parse_start
 from kernelsight.report.charts import round_step
 
-_DAY = 86400
-_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, _DAY)
+_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, DAY)
 _EVENTS_A_BAR, _FEWEST_BARS, _MOST_BARS = 10, 15, 100
 
 
@@ -52,7 +51,7 @@ class Timeline:
         least = max(self.duration / np.clip(events / _EVENTS_A_BAR, _FEWEST_BARS, _MOST_BARS), 1)
         if not self.timed:
             return self.split(round_step(least))
-        return self.split(next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY))
+        return self.split(next((step for step in _STEPS if step >= least), math.ceil(least / DAY) * DAY))
 
     def name(self, moment: float, step: float = 1) -> str:
         """As exact as intervals of length `step` need."""
@@ -60,7 +59,7 @@ class Timeline:
             return f"{moment:,.0f}"
         if self.start:
             clock = self.start + timedelta(seconds=round(moment - self.moments[0], 3))
-            day = "%d %b " if self.duration > _DAY else ""
+            day = "%d %b " if self.duration > DAY else ""
             return clock.strftime(day + ("%H:%M:%S" if step % 60 else "%H:%M"))
         if step % 1:
             return f"{moment:g} s"
