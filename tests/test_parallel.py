@@ -17,11 +17,3 @@ def test_blas_stays_on_one_thread_until_the_last_of_two_overlapping_runs_ends():
         assert threads() == 1
         second.close()
         assert threads() == before
-
-
-def test_a_background_thread_keeps_the_order_and_its_distance():
-    made = []
-    items = (made.append(number) or number for number in range(20))
-    for expected, number in enumerate(parallel.in_background(items, ahead=1)):
-        assert number == expected and made[-1] <= number + 1
-    assert expected == 19

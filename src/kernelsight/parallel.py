@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from threading import RLock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
@@ -94,22 +94,3 @@ def map_ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T]) ->
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
-
-
-def in_background(items: Iterable[T], ahead: int) -> Iterator[T]:
-    """The same items, made in order by a thread of their own, `ahead` of the one that is in use."""
-    if numba.get_num_threads() == 1:
-        yield from items
-        return
-    end: Any = object()
-    pool, source = ThreadPoolExecutor(1), iter(items)
-    try:
-        coming = deque(pool.submit(next, source, end) for _ in range(ahead))
-        while True:
-            # Before waiting, so that the thread goes straight on to the next.
-            coming.append(pool.submit(next, source, end))
-            if (item := coming.popleft().result()) is end:
-                return
-            yield item
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -16,7 +16,8 @@ from kernelsight.errors import InputError, InputWarning
 from kernelsight.features.channels import BOX_PX
 from kernelsight.frame import Frame
 from kernelsight.io.model_file import describe_model_file, load_model, write_model_file
-from kernelsight.parallel import image_threads, in_background, map_ahead
+from kernelsight.parallel import image_threads, map_ahead
+from kernelsight.relay import relay
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.journal import Journal
@@ -138,10 +139,10 @@ class TrafficDetector(Detector):
         return [self._conclude(self._scout(self._load(frame)))]
 
     def _search_all(self, frames: Iterable[Frame]) -> Iterator[FrameResult]:
-        pictures = in_background(map(self._load, frames), ahead=3)
+        pictures = map(self._load, frames)
         with image_threads() as pool:
             if self.learner:
-                yield from map(self._conclude, in_background(map(self._scout, pictures), ahead=1))
+                yield from map(self._conclude, relay(self._scout, pictures))
             else:
                 yield from map(self._conclude, map_ahead(pool, self._scout, pictures))
 
@@ -193,8 +194,8 @@ class TrafficDetector(Detector):
         first_width, first_height = self._first_size = self._first_size or picture.size
         to_working = np.array([[across, 0, -0.5], [0, down, -0.5], [0, 0, 1]])
         # A camera's files may differ in resolution, and counting lines are in the first one's pixels.
-        across, down = first_width / width, first_height / height
-        to_first = np.array([[across, 0, across / 2], [0, down, down / 2], [0, 0, 1]])
+        wider, taller = first_width / width, first_height / height
+        to_first = np.array([[wider, 0, wider / 2], [0, taller, taller / 2], [0, 0, 1]])
         found.xyxy, found.frame[:] = found.xyxy / scale, frame.index
         transform = (to_first @ motion @ to_working).round(12) + 0.0
         return FrameResult(frame.index, frame.time, found, transform, picture.size)
