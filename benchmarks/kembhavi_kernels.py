@@ -12,7 +12,6 @@ from sklearn.metrics import average_precision_score
 from traffic_clips import GENERIC_PHOTOS, LONDON, TOLL_ROAD, generic_model
 
 from kernelsight import SimpleMKLClassifier, TrafficDetector, read_boxes, read_frames
-from kernelsight.parallel import worker_threads
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.montage import Montages
 from kernelsight.traffic.photos import BACKGROUND, read_photos
@@ -28,9 +27,8 @@ def generic_samples(model, count=2000, held_out=False):
     """Rows and labels, from four photos in five or from the fifth."""
     photos = [photo for folder in GENERIC_PHOTOS for photo in read_photos(folder)]
     montages = Montages([photo for number, photo in enumerate(photos) if (number % 5 == 0) == held_out])
-    with worker_threads() as pool:
-        samples = collect_samples(montages.draw, model.proposer, count, np.random.default_rng(held_out), pool)
-    return samples.rows(model.descriptors), samples.labels
+    samples = collect_samples(montages.draw, model.proposer, count, np.random.default_rng(held_out))
+    return samples.rows(model.descriptors, model.proposer), samples.labels
 
 
 def camera_samples(model, frames=250, step=20):

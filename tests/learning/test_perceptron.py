@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernelsight.learning.perceptron import Perceptron, Trainer
+from kernelsight.learning.perceptron import Perceptron, gradient
 
 
 def test_gradient_matches_finite_differences():
@@ -20,7 +20,9 @@ def test_gradient_matches_finite_differences():
     expected = [
         (loss(network.parameters + nudge) - loss(network.parameters - nudge)) / 2e-4 for nudge in nudges
     ]
-    assert Trainer(network, n_logistic=1).gradient(X, targets) == pytest.approx(expected, abs=1e-3)
+    found = np.empty_like(network.parameters)
+    gradient(network.parameters, np.array(network.sizes), np.float32(X), np.float32(targets), 1, found)
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 def test_learns_a_class_and_a_value_from_unscaled_inputs():

@@ -111,7 +111,7 @@ def _fit_stepper(
         vehicle, distance = example.nearest(poses)
         on = (distance < 0.7) & example.is_aligned(poses, vehicle, 35)
         steps = np.clip(corrections(poses, example.vehicles[vehicle]), -2.5, 2.5)
-        rows.append(looks(example.scene, poses).astype(np.float16))
+        rows.append(looks(example.scene, poses))
         targets.append(np.column_stack([np.where(on, 1, np.nan), steps]))
     for example, poses in zip(scanned, survivors, strict=True):
         poses = _some(_clear(example, poses[: 2 * count // len(scanned)]), count // len(scanned), random)
@@ -120,7 +120,7 @@ def _fit_stepper(
         sizes = _near_vehicles(example, varied.sum(), 0.75, random)[:, LENGTH:]
         poses[varied, LENGTH:] = sizes / np.median(example.vehicles[:, LENGTH]) * example.scene.vehicle_length
         if len(poses):
-            rows.append(looks(example.scene, half_turns(poses, random)).astype(np.float16))
+            rows.append(looks(example.scene, half_turns(poses, random)))
             targets.append(np.tile([0.0, *[np.nan] * 6], (len(poses), 1)))
     return Perceptron.fit(np.vstack(rows), np.vstack(targets), (192, 64), random, n_logistic=1, steps=4000)
 

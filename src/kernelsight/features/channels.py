@@ -18,6 +18,8 @@ BOX_PX = 6 * CELL_PX
 
 _NO_BACKGROUND = np.empty((0, 0), np.uint8)
 _SCANNED_TOGETHER = 8
+_MIRRORED_CHANNELS = [0, 5, 4, 3, 2, 1, *range(6, CHANNELS)]
+_MIRROR = np.arange(WINDOW_VALUES).reshape(GRID, GRID, CHANNELS)[:, ::-1, _MIRRORED_CHANNELS].ravel()
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,7 @@ class Pyramid:
 
 
 def mirrored(windows: np.ndarray) -> np.ndarray:
-    cells = windows.reshape(len(windows), GRID, GRID, CHANNELS)
-    return cells[:, :, ::-1][..., [0, 5, 4, 3, 2, 1, *range(6, CHANNELS)]].reshape(windows.shape)
+    return windows.take(_MIRROR, axis=1)
 
 
 def without_motion(windows: np.ndarray) -> np.ndarray:

@@ -3,8 +3,15 @@
 What runs on every frame is compiled, and keeps the interpreter lock where a handover would take longer.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
+
+from kernelsight.lanes import LANES, load, store, total
+
+# Four numbers, or four sets of lanes.
+_Box = tuple[Any, Any, Any, Any]
 
 _SHIFT_GAIN, _GROWTH_GAIN = 4.0, 3.0
 _NESTING_COST = 2.0
@@ -83,22 +90,27 @@ def _best_overlap(boxes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np
     nearest, best = np.zeros(len(boxes), np.int64), np.zeros(len(boxes))
     for i in range(len(boxes)):
         for j in range(len(others)):
-            iou = _iou(boxes, i, others, j)
+            iou = _iou(_box(boxes, i), _box(others, j))
             if iou > best[i]:
                 nearest[i], best[i] = j, iou
     return nearest, best
 
 
 @njit(cache=True, forceinline=True)
-def _shared(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
-    width = min(first[i, 2], second[j, 2]) - max(first[i, 0], second[j, 0])
-    return max(width, 0.0) * max(min(first[i, 3], second[j, 3]) - max(first[i, 1], second[j, 1]), 0.0)
+def _box(boxes: np.ndarray, row: int) -> _Box:
+    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+
+
+@njit(cache=True, forceinline=True)
+def _shared(first: _Box, second: _Box) -> Any:
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    return max(width, 0.0) * max(min(first[3], second[3]) - max(first[1], second[1]), 0.0)
 
 
 @njit(cache=True, forceinline=True, error_model="numpy")
-def _iou(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
-    shared = _shared(first, i, second, j)
-    return shared / (_shared(first, i, first, i) + _shared(second, j, second, j) - shared) if shared else 0.0
+def _iou(first: _Box, second: _Box) -> Any:
+    shared = _shared(first, second)
+    return shared / max(_shared(first, first) + _shared(second, second) - shared, 1e-30)
 
 
 def shares_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -110,8 +122,9 @@ def shares_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _shares_inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     shares = np.empty((len(boxes), len(others)))
     for i in range(len(boxes)):
+        box = _box(boxes, i)
         for j in range(len(others)):
-            shares[i, j] = _shared(boxes, i, others, j) / _shared(boxes, i, boxes, i)
+            shares[i, j] = _shared(box, _box(others, j)) / _shared(box, box)
     return shares
 
 
@@ -151,14 +164,27 @@ def _suppress(
     boxes: np.ndarray, scores: np.ndarray, order: np.ndarray, overlap: float, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     kept, sums, count = np.empty(most, np.int64), np.zeros((most, 5)), 0
+    stride = most + LANES
+    held, ious = np.zeros((4, stride), np.float32), np.empty(LANES, np.float32)
     for i in order:
-        owner, weight = count, scores[i]
-        for k in range(count):
-            iou = _iou(boxes, i, boxes, kept[k])
-            if iou > overlap:
-                owner, weight = k, weight * iou**3
+        owner, weight, box = count, scores[i], _box(boxes, i)
+        for k in range(0, count, LANES):
+            some = (
+                load(held, k),
+                load(held, stride + k),
+                load(held, 2 * stride + k),
+                load(held, 3 * stride + k),
+            )
+            iou = _iou(box, some)
+            if total(max(iou - overlap, 0)) > 0:
+                store(ious, 0, iou)
+                lane = 0
+                while not ious[lane] > np.float32(overlap):
+                    lane += 1
+                owner, weight = k + lane, weight * _iou(box, _box(boxes, kept[k + lane])) ** 3
                 break
         if owner == count < most:
+            held[0, count], held[1, count], held[2, count], held[3, count] = box
             kept[count], count = i, count + 1
         if owner < count:
             for side in range(4):

@@ -24,6 +24,7 @@ _PULL_TO_GLOBAL = 5.0
 _STANDING_SHARE = 0.25
 _MIRRORED_SHARE = 0.3
 _ENOUGH = 200
+_FROM_BYTES = np.zeros(WINDOW_VALUES, np.float32), np.full(WINDOW_VALUES, STEP)
 
 
 class _Student:
@@ -46,10 +47,10 @@ class _Student:
         self._windows[slots], self._targets[slots] = as_bytes(windows), targets
         self.count = min(self.count + len(windows), len(self._windows))
 
-    def practise(self, rate: float, random: np.random.Generator) -> None:
+    def practise(self, steps: int, rate: float, random: np.random.Generator) -> None:
         if (self._targets[: self.count, 0] > 0.5).sum() >= _ENOUGH / 10 and self.count >= _ENOUGH:
-            rows = random.integers(self.count, size=_BATCH)
-            self.trainer.step(self._windows[rows] * STEP, self._targets[rows], rate, _PULL_TO_GLOBAL)
+            batches, rates = random.integers(self.count, size=(steps, _BATCH)), np.full(steps, rate)
+            self.trainer.step(self._windows, self._targets, batches, rates, _PULL_TO_GLOBAL, *_FROM_BYTES)
 
     def get_state(self) -> State:
         held = slice(self.count)
@@ -66,7 +67,7 @@ class LocalScan:
     def __init__(self, start: Proposer) -> None:
         self._scanner = _Student(start.scanner, start.scanner.sizes[-1], capacity=4000)
         self._refiner = _Student(start.refiner, 2, capacity=12000)
-        self.proposer = Proposer(self._scanner.trainer.network, self._refiner.trainer.network)
+        self._publish()
 
     @property
     def has_learned(self) -> bool:
@@ -76,9 +77,10 @@ class LocalScan:
         """Remember what `scan_examples` gave, if anything, and practise."""
         for student, (windows, targets) in zip((self._scanner, self._refiner), examples, strict=False):
             student.remember(windows.copy(), targets, random)
-        for _ in range(steps):
-            self._scanner.practise(2 * _RATE, random)
-            self._refiner.practise(_RATE, random)
+        if steps:
+            self._scanner.practise(steps, 2 * _RATE, random)
+            self._refiner.practise(steps, _RATE, random)
+            self._publish()
 
     def get_state(self) -> State:
         return {"scanner": self._scanner.get_state(), "refiner": self._refiner.get_state()}
@@ -86,6 +88,10 @@ class LocalScan:
     def set_state(self, state: State) -> None:
         self._scanner.set_state(state["scanner"])
         self._refiner.set_state(state["refiner"])
+        self._publish()
+
+    def _publish(self) -> None:
+        self.proposer = Proposer(self._scanner.trainer.network, self._refiner.trainer.network)
 
 
 def scan_examples(

@@ -5,6 +5,7 @@ above, hiding each other, through haze and glare, against a known background. Mo
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -43,18 +44,24 @@ class _Placed(NamedTuple):
     lorry: bool
 
 
+@cache
+def _grain() -> np.ndarray:
+    return (
+        np.random.default_rng(0).normal(size=(2 * HEIGHT, 2 * WIDTH, 1)).astype(np.float32).repeat(3, axis=2)
+    )
+
+
 class Montages:
     def __init__(self, photos: Sequence[Photo]) -> None:
         self._backgrounds = [photo.pixels for photo in photos if photo.label == BACKGROUND]
         self._vehicles = [photo for photo in photos if photo.label != BACKGROUND]
         self._lorry_label = next((p.label for p in self._vehicles if p.label in ("truck", "lorry")), None)
-        self._noise = np.random.default_rng(0).normal(size=(2 * HEIGHT, 2 * WIDTH, 1)).astype(np.float32)
 
     def draw(self, random: np.random.Generator) -> LabelledScene:
         night = random.random() < _NIGHT_SHARE
         image = self._ground(random)
         behind, glow = image.copy(), np.zeros_like(image)
-        owner = np.full((HEIGHT, WIDTH), -1)
+        owner = np.zeros((HEIGHT, WIDTH, 1), np.float32)
         placed = self._lay_out(random)
         areas = np.ones(len(placed))
         for number, (photo, box, lorry) in enumerate(placed):
@@ -74,13 +81,14 @@ class Montages:
                     box + np.tile(random.normal(0, 0.4, 2) * len(alpha), 2).astype(int),
                 )
             if not ghost:
-                paste(owner, np.full(alpha.shape, number), alpha > 0.5, box)
-                areas[number] = (alpha > 0.5).sum()
+                solid = (alpha > 0.5).astype(np.float32)
+                paste(owner, np.full_like(pixels, number + 1), solid, box)
+                areas[number] = solid.sum()
                 if night and not standing:
                     light_up(glow, box, random)
         for _ in range(random.poisson(1.0)):
             self._distract(image, random)
-        visible = np.bincount(owner.ravel() + 1, minlength=len(placed) + 1)[1:] / areas
+        visible = np.bincount(owner.ravel().astype(int), minlength=len(placed) + 1)[1:] / areas
         tight = np.array([item.box for item in placed], float).reshape(-1, 4)
         boxes = xyxy.clipped(xyxy.around(xyxy.centres(tight), _LOOSENESS * xyxy.sides(tight)), image.shape)
         clear = (visible >= _MIN_VISIBLE) & (xyxy.extent(boxes) >= _SMALLEST_PX)
@@ -183,7 +191,7 @@ class Montages:
             filmed = cv2.transform(canvas, tone)
             filmed = cv2.GaussianBlur(filmed if extra is None else filmed + extra, (5, 5), blur)
             row, column = random.integers((HEIGHT, WIDTH))
-            filmed = filmed + np.float32(noise) * self._noise[row : row + HEIGHT, column : column + WIDTH]
+            filmed = cv2.scaleAdd(_grain()[row : row + HEIGHT, column : column + WIDTH], noise, filmed)
             pictures.append(cv2.convertScaleAbs(filmed))
         if random.random() < 0.25:
             return Scene(pictures[0])

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from numba import njit
 
 from kernelsight.traffic.photos import Photo
 
@@ -23,11 +24,26 @@ def cut_out(photo: Photo, box: np.ndarray, random: np.random.Generator) -> tuple
     """The vehicle at the size of its box, with its upper part stretched, and its opacity."""
     width, height = (box[2:] - box[:2]).tolist()
     pixels = cv2.resize(photo.pixels, (width, 2 * height), interpolation=cv2.INTER_AREA)
-    rows = np.linspace(0, 1, 2 * height) ** random.uniform(1, 1.5) * (2 * height - 1)
-    pixels = pixels[rows.astype(int), :: random.choice([-1, 1])][:, :, random.permutation(3)]
-    pixels = cv2.resize(pixels, (width, height)).astype(np.float32) * np.float32(random.uniform(0.7, 1.4))
-    alpha = silhouette(np.array([width, height]), random)
-    return np.minimum(pixels, 255), alpha
+    stretch, mirror, channels = random.uniform(1, 1.5), not random.integers(2), random.permutation(3)
+    pixels = _disguised(pixels, stretch, mirror, channels, random.uniform(0.7, 1.4))
+    return pixels, silhouette(box[2:] - box[:2], random)
+
+
+@njit(cache=True, nogil=True)
+def _disguised(
+    tall: np.ndarray, stretch: float, mirror: bool, channels: np.ndarray, gain: float
+) -> np.ndarray:
+    """Half as tall. Rows are taken at their share of the height to the power `stretch`."""
+    last, width = len(tall) - 1, tall.shape[1]
+    out = np.empty((len(tall) // 2, width, 3), np.float32)
+    for y in range(len(out)):
+        upper = tall[int((2 * y / last) ** stretch * last)]
+        lower = tall[int(((2 * y + 1) / last) ** stretch * last)]
+        for x in range(width):
+            source = width - 1 - x if mirror else x
+            for c in range(3):
+                out[y, x, c] = min((upper[source, channels[c]] + lower[source, channels[c]]) / 2 * gain, 255)
+    return out
 
 
 def load_cargo(pixels: np.ndarray, alpha: np.ndarray, random: np.random.Generator) -> None:
@@ -58,49 +74,63 @@ def load_cargo(pixels: np.ndarray, alpha: np.ndarray, random: np.random.Generato
 
 def silhouette(size: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """A soft, rounded shape, narrower at the top, that touches all four sides."""
-    x, y = (np.linspace(-1, 1, count, dtype=np.float32) for count in size)
-    power = np.where(y < 0, random.uniform(2.5, 5), random.uniform(4, 8)).astype(np.float32)[:, None]
-    radius = np.abs(x) ** power + np.abs(y[:, None]) ** power
-    return np.clip((1.25 - radius) * 2, 0, 1)
+    return _silhouette(int(size[0]), int(size[1]), random.uniform(2.5, 5), random.uniform(4, 8))
 
 
-def _overlap(canvas: np.ndarray, box: np.ndarray) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """The part of the canvas that the box covers, and the part of the box that is on the canvas."""
-    left, top, right, bottom = np.clip(box, 0, np.tile(canvas.shape[1::-1], 2)).tolist()
-    x, y = max(left - box[0], 0), max(top - box[1], 0)
-    return np.s_[top:bottom, left:right], np.s_[y : y + bottom - top, x : x + right - left]
+@njit(cache=True, nogil=True)
+def _silhouette(width: int, height: int, upper_power: float, lower_power: float) -> np.ndarray:
+    alpha, across = np.empty((height, width), np.float32), np.empty(width, np.float32)
+    power = 0.0
+    for row in range(height):
+        y = 2 * row / max(height - 1, 1) - 1
+        power, before = upper_power if y < 0 else lower_power, power
+        if power != before:
+            for column in range(width):
+                across[column] = abs(2 * column / max(width - 1, 1) - 1) ** power
+        room = 1.25 - abs(y) ** power
+        for column in range(width):
+            alpha[row, column] = min(max(2 * (room - across[column]), 0), 1)
+    return alpha
 
 
+@njit(cache=True, nogil=True)
 def paste(canvas: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, box: np.ndarray) -> None:
-    on, part = _overlap(canvas, box)
-    canvas[on] += (alpha[part][:, :, None] if canvas.ndim == 3 else alpha[part]) * (pixels[part] - canvas[on])
+    """`pixels` and `alpha` start at the box's corner. What falls off the canvas is left out."""
+    for y in range(max(-box[1], 0), min(len(alpha), len(canvas) - box[1])):
+        for x in range(max(-box[0], 0), min(alpha.shape[1], canvas.shape[1] - box[0])):
+            row, column = np.uint64(box[1] + y), np.uint64(box[0] + x)
+            for c in range(canvas.shape[2]):
+                under = canvas[row, column, c]
+                canvas[row, column, c] = under + alpha[y, x] * (pixels[y, x, c] - under)
 
 
-def soft_spot(
-    canvas: np.ndarray, middle: np.ndarray, radii: np.ndarray
-) -> tuple[tuple[slice, slice], np.ndarray]:
-    """A part of the canvas, and a Gaussian spot on it."""
-    on, _ = _overlap(canvas, np.concatenate([middle - 2.2 * radii, middle + 2.2 * radii + 1]).astype(int))
-    y, x = (
-        np.exp(-(((np.arange(span.start, span.stop) - at) / radius) ** 2)).astype(np.float32)
-        for span, at, radius in zip(on, middle[::-1], radii[::-1], strict=True)
-    )
-    return on, np.outer(y, x)[:, :, None]
+@njit(cache=True, nogil=True)
+def _soft_spot(
+    canvas: np.ndarray, middle: np.ndarray, radii: np.ndarray, gain: float, colour: np.ndarray
+) -> None:
+    """In a Gaussian spot, add `gain` times the light that is there, and a `colour`."""
+    left, top = max(int(middle[0] - 2.2 * radii[0]), 0), max(int(middle[1] - 2.2 * radii[1]), 0)
+    right = min(int(middle[0] + 2.2 * radii[0] + 1), canvas.shape[1])
+    across = np.empty(max(right - left, 0))
+    for x in range(len(across)):
+        across[x] = np.exp(-(((left + x - middle[0]) / radii[0]) ** 2))
+    for y in range(top, min(int(middle[1] + 2.2 * radii[1] + 1), len(canvas))):
+        down, row = np.exp(-(((y - middle[1]) / radii[1]) ** 2)), canvas[y, left:]
+        for x in range(len(across)):
+            for c in range(3):
+                row[x, c] += down * across[x] * (gain * row[x, c] + colour[c])
 
 
 def shade(canvas: np.ndarray, box: np.ndarray, factor: float) -> None:
     """Scale the light on the ground under a box."""
     size = box[2:] - box[:2]
-    on, spot = soft_spot(canvas, box[:2] + size * (0.5, 0.85), size * (0.45, 0.2))
-    canvas[on] *= 1 + np.float32(factor - 1) * spot
+    _soft_spot(canvas, box[:2] + size * (0.5, 0.85), size * (0.45, 0.2), factor - 1, np.zeros(3))
 
 
 def light_up(glow: np.ndarray, box: np.ndarray, random: np.random.Generator) -> None:
     """Head lamps with their glare on the road, or tail lamps."""
     size, ahead = box[2:] - box[:2], random.random() < 0.6
-    colour = np.array([1, 1, 0.9] if ahead else [1, 0.35, 0.25], np.float32) * np.float32(
-        random.uniform(150, 450)
-    )
+    colour = np.array([1, 1, 0.9] if ahead else [1, 0.35, 0.25]) * random.uniform(150, 450)
     height = random.uniform(0.65, 0.85) if ahead else random.uniform(0.45, 0.8)
     middle, apart, radius = random.normal(0.5, 0.06), random.uniform(0.2, 0.36), random.uniform(0.05, 0.12)
     spots = [((middle + side * apart, height), (radius, radius), 1.0) for side in (-1, 1)]
@@ -110,8 +140,7 @@ def light_up(glow: np.ndarray, box: np.ndarray, random: np.random.Generator) -> 
             ((random.normal(0.5, 0.3), random.uniform(1.4, 2)), (0.55, 0.6), random.uniform(0, 0.35))
         )
     for place, radii, strength in spots:
-        on, spot = soft_spot(glow, box[:2] + size * place, size[0] * np.array(radii))
-        glow[on] += spot * (colour * np.float32(strength))
+        _soft_spot(glow, box[:2] + size * place, size[0] * np.array(radii), 0.0, colour * strength)
 
 
 def write_caption(image: np.ndarray, random: np.random.Generator) -> None:

@@ -1,12 +1,14 @@
 """The cheap stage: a linear scan over positions, scales and shapes, then a perceptron that refines boxes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
 from kernelsight.features.channels import BOX_PX, Pyramid, mirrored
 from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.rounded_perceptron import RoundedPerceptron
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.layout import oddness
@@ -40,6 +42,10 @@ class Proposer:
     scanner: Perceptron
     refiner: Perceptron
 
+    @cached_property
+    def refine(self) -> RoundedPerceptron:
+        return RoundedPerceptron(self.refiner)
+
     def peaks(self, pyramid: Pyramid, count: int, least_odds: float) -> tuple[np.ndarray, np.ndarray]:
         """The scan's square windows, and the boxes that they stand for."""
         weights, biases = self.scanner.layers[0]
@@ -66,9 +72,9 @@ class Proposer:
         for output, overlap, count in (*_ROUNDS, (FITS, _OVERLAP, most)):
             tried.append(boxes)
             windows = pyramid.windows(boxes)
-            outputs = self.refiner(windows)
+            outputs = self.refine(windows)
             if len(tried) > len(_ROUNDS) + 1:
-                outputs = (outputs + self.refiner(mirrored(windows)) * MIRRORED_OUTPUTS) / 2
+                outputs = (outputs + self.refine(mirrored(windows)) * MIRRORED_OUTPUTS) / 2
             boxes, scores = (
                 xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),
                 expit(outputs[:, output]),
@@ -81,9 +87,6 @@ class Proposer:
             )
             scores = scores[worthwhile][kept]
         return Proposals(boxes[:most], scores[:most], tried)
-
-    def copy(self) -> "Proposer":
-        return Proposer(self.scanner.copy(), self.refiner.copy())
 
     def get_state(self) -> State:
         return {"scanner": self.scanner.get_state(), "refiner": self.refiner.get_state()}

@@ -1,57 +1,82 @@
-"""Training the cheap stage on labelled scenes, with its own false alarms mined in a second round."""
+"""Training the cheap stage on labelled scenes, and on its own false alarms."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from kernelsight.features.channels import BOX_PX
-from kernelsight.learning.perceptron import Perceptron
+from kernelsight.features.channels import BOX_PX, WINDOW_VALUES
+from kernelsight.learning.perceptron import Course
 from kernelsight.progress import Progress
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.proposer import HIDDEN, Proposer, refiner_targets, scanner_targets, windows_near
 from kernelsight.traffic.scenes import LabelledScene
 
+T = TypeVar("T")
 SceneSource = Callable[[np.random.Generator], LabelledScene]
 
 # Windows are held as bytes, in steps of this size.
 STEP = np.float32(1 / 50)
+SPARE_ROUNDS = 5
+
+# The first few take their false alarms at random.
+_MINING_ROUNDS, _BLIND_ROUNDS = 15, 2
+_STEPS_A_SCENE = 3
 
 
 def as_bytes(windows: np.ndarray) -> np.ndarray:
     return np.rint(windows / STEP).astype(np.int8)
 
 
-def train_proposer(
-    draw: SceneSource,
-    scenes: int,
-    fitting: int,
-    random: np.random.Generator,
-    pool: Executor,
-    progress: Progress,
-) -> Proposer:
-    proposer: Proposer | None = None
-    parts: list[tuple[np.ndarray, ...]] = []
-    for start, share, name in (
-        (0.0, 0.25, "Learning to scan"),
-        (0.25, 0.75, "Mining the scan's false alarms"),
-    ):
-        progress(name, start)
-        parts += pool.map(
-            partial(_examples, draw, proposer, fitting), random.spawn(max(round(share * scenes), 1))
+class ProposerTraining:
+    """In each round, one thread draws scenes and mines them with the networks so far, while another trains.
+
+    Drawing holds the interpreter lock, so it gains nothing from more threads. Training does not hold it.
+    Call `mine`, and then `beside` for each of the `SPARE_ROUNDS`, after which `proposer` is final.
+    """
+
+    proposer: Proposer
+
+    def __init__(
+        self, draw: SceneSource, scenes: int, fitting: int, random: np.random.Generator, pool: Executor
+    ) -> None:
+        self._draw, self._fitting, self._random, self._pool = draw, fitting, random, pool
+        self._scenes, self._rounds = -(-scenes // (_MINING_ROUNDS + 1)), 0
+        squares, on_vehicle, boxes, goals = self._held = self._draw_examples(None)
+        (first, second), shapes, steps = random.spawn(2), on_vehicle.shape[1], _STEPS_A_SCENE * scenes
+        self._scanner = Course(squares, [WINDOW_VALUES, shapes], first, shapes, steps // 2)
+        self._refiner = Course(boxes, [WINDOW_VALUES, *HIDDEN, goals.shape[1]], second, 2, fitting * steps)
+
+    def mine(self, progress: Progress) -> None:
+        for done in range(_MINING_ROUNDS):
+            progress("Learning to scan", done / _MINING_ROUNDS)
+            fresh = self.beside(
+                partial(self._draw_examples, self.proposer if done >= _BLIND_ROUNDS else None)
+            )
+            self._held = [np.concatenate(pair) for pair in zip(self._held, fresh, strict=True)]
+
+    def beside(self, work: Callable[[], T]) -> T:
+        """Do some work during a round of training."""
+        self._rounds += 1
+        trained = self._pool.submit(self._train, self._rounds / (_MINING_ROUNDS + SPARE_ROUNDS))
+        result, self.proposer = self._pool.submit(work).result(), trained.result()
+        return result
+
+    def _draw_examples(self, proposer: Proposer | None) -> list[np.ndarray]:
+        parts = map(partial(_examples, self._draw, proposer, self._fitting), self._random.spawn(self._scenes))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def _train(self, share: float) -> Proposer:
+        squares, on_vehicle, boxes, goals = self._held
+        networks = (
+            self._scanner.advance(squares, on_vehicle, share),
+            self._refiner.advance(boxes, goals, share),
         )
-        squares, on_vehicle, boxes, goals = map(np.concatenate, zip(*parts, strict=True))
-        steps, (first, second) = round(3 * scenes * share), random.spawn(2)
-        scanner = pool.submit(
-            Perceptron.fit, squares, on_vehicle, (), first, n_logistic=on_vehicle.shape[1], steps=steps // 2
-        )
-        refiner = Perceptron.fit(boxes, goals, HIDDEN, second, n_logistic=2, steps=fitting * steps)
-        proposer = Proposer(scanner.result(), refiner)
-        for network in (proposer.scanner, proposer.refiner):
+        for network in networks:
             network.layers[0][0][:] /= STEP
-    assert proposer is not None
-    return proposer
+        return Proposer(*networks)
 
 
 def _examples(

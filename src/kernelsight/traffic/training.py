@@ -1,7 +1,6 @@
 """Training a traffic model on class folders of crops, on labelled clips, or on both."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,7 +29,7 @@ from kernelsight.traffic.model import TrafficModel
 from kernelsight.traffic.montage import Montages, SideViews
 from kernelsight.traffic.photos import BACKGROUND, Photo, holds_crops, read_photos
 from kernelsight.traffic.proposer import Proposer
-from kernelsight.traffic.proposer_training import SceneSource, train_proposer
+from kernelsight.traffic.proposer_training import SPARE_ROUNDS, ProposerTraining, SceneSource
 from kernelsight.traffic.samples import GLOBAL_KERNELS, cut_crops, read_decisions, scan_view
 from kernelsight.traffic.scenes import LabelledScene
 
@@ -59,13 +58,17 @@ class TrainingSettings:
 
 class Samples(NamedTuple):
     crops: np.ndarray
-    scan_views: np.ndarray
+    windows: np.ndarray
     labels: np.ndarray
 
-    def rows(self, descriptors: Descriptors) -> np.ndarray:
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def rows(self, descriptors: Descriptors, proposer: Proposer) -> np.ndarray:
         with image_threads() as pool:
             parts = pool.map(descriptors.transform, np.array_split(self.crops, len(self.crops) // 256 + 1))
-            return np.hstack([np.vstack(list(parts)), self.scan_views])
+            return np.hstack([np.vstack(list(parts)), scan_view(proposer, self.windows)])
 
 
 def train_traffic(
@@ -85,14 +88,20 @@ def train_traffic(
     names, photos, shots = _read(data)
     draw, draw_held_out = _split(photos, shots, SideViews if settings.side_view else Montages, random)
     with image_threads() as pool:
-        proposer = train_proposer(
-            draw, settings.scenes, settings.fitting, random, pool, part_of(progress, "", 0.05, 0.7)
+        training = ProposerTraining(draw, settings.scenes, settings.fitting, random, pool)
+        training.mine(part_of(progress, "", 0.05, 0.65))
+        progress("Collecting samples", 0.65)
+        *parts, held_out = (
+            training.beside(
+                partial(collect_samples, source, training.proposer, settings.samples // 2, random)
+            )
+            for source in [draw] * (SPARE_ROUNDS - 1) + [draw_held_out]
         )
-        progress("Learning the vocabularies", 0.7)
-        samples = collect_samples(draw, proposer, 2 * settings.samples, random, pool)
-        held_out = collect_samples(draw_held_out, proposer, settings.samples // 2, random, pool)
+    samples, proposer = Samples.joined(parts), training.proposer
+    del training, parts  # hundreds of megabytes
+    progress("Learning the vocabularies", 0.75)
     descriptors = Descriptors(random_state=seed).fit(samples.crops)
-    rows, labels = samples.rows(descriptors), samples.labels
+    rows, labels = samples.rows(descriptors, proposer), samples.labels
 
     progress("Fitting SimpleMKL", 0.8)
     chosen = np.arange(min(settings.samples * 3 // 4, len(rows)))
@@ -104,7 +113,7 @@ def train_traffic(
     classifier = _fit(rows[chosen], labels[chosen], settings.C)
 
     classes = [name for name in classifier.classes_.tolist() if name != BACKGROUND]
-    margins, by_class = read_decisions(classifier, held_out.rows(descriptors), classes)
+    margins, by_class = read_decisions(classifier, held_out.rows(descriptors, proposer), classes)
     calibration = fit_sigmoid(margins, held_out.labels != BACKGROUND)
     odds = calibration[0] * margins + calibration[1]
     card = {
@@ -120,13 +129,12 @@ def train_traffic(
 
 
 def collect_samples(
-    draw: SceneSource, proposer: Proposer, count: int, random: np.random.Generator, pool: Executor
+    draw: SceneSource, proposer: Proposer, count: int, random: np.random.Generator
 ) -> Samples:
     """About `count` shuffled crops of the very boxes that the cheap stage proposes."""
-    parts = pool.map(partial(_samples_of, draw, proposer), random.spawn(count // 5 + 1))
-    crops, scan_views, labels = map(np.concatenate, zip(*parts, strict=True))
-    order = random.permutation(len(labels))[:count]
-    return Samples(crops[order], scan_views[order], labels[order])
+    samples = Samples.joined([_samples_of(draw, proposer, each) for each in random.spawn(count // 5 + 1)])
+    order = random.permutation(len(samples.labels))[:count]
+    return Samples(*(column[order] for column in samples))
 
 
 def _samples_of(draw: SceneSource, proposer: Proposer, random: np.random.Generator) -> Samples:
@@ -140,9 +148,7 @@ def _samples_of(draw: SceneSource, proposer: Proposer, random: np.random.Generat
     off = random.permutation(np.flatnonzero((iou < 0.4) & example.is_judged(boxes)))[:4]
     labels = [example.labels[vehicle] for vehicle in nearest[on]] + [BACKGROUND] * len(off)
     boxes = boxes[np.concatenate([on, off])]
-    return Samples(
-        cut_crops(scene, boxes), scan_view(proposer, scene.pyramid.windows(boxes)), np.array(labels, str)
-    )
+    return Samples(cut_crops(scene, boxes), scene.pyramid.windows(boxes), np.array(labels, str))
 
 
 def _fit(rows: np.ndarray, labels: np.ndarray, cost: float) -> SimpleMKLClassifier:
