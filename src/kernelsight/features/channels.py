@@ -19,7 +19,11 @@ BOX_PX = 6 * CELL_PX
 _NO_BACKGROUND = np.empty((0, 0), np.uint8)
 _SCANNED_TOGETHER = 8
 _MIRRORED_CHANNELS = [0, 5, 4, 3, 2, 1, *range(6, CHANNELS)]
-_MIRROR = np.arange(WINDOW_VALUES).reshape(GRID, GRID, CHANNELS)[:, ::-1, _MIRRORED_CHANNELS].ravel()
+_MIRROR = (
+    np.arange(WINDOW_VALUES, dtype=np.uint16)
+    .reshape(GRID, GRID, CHANNELS)[:, ::-1, _MIRRORED_CHANNELS]
+    .ravel()
+)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,7 @@ class Pyramid:
 
     def windows(self, xyxy: np.ndarray) -> np.ndarray:
         """(n, WINDOW_VALUES): an 8x8 grid over each box and a margin, from the level that suits its size."""
-        out = np.empty((len(xyxy), WINDOW_VALUES), np.float32)
-        _sample(self.cells, self.layout, self.steps, np.ascontiguousarray(xyxy), out)
-        return out
+        return sample_windows(self.cells, self.layout, self.steps, np.ascontiguousarray(xyxy))
 
     def change(self) -> np.ndarray:
         """For each of the finest cells, how much it differs from the background: from 0 to about 1."""
@@ -76,8 +78,13 @@ class Pyramid:
         return _at_peaks(self.cells, self.layout, self.steps, aligned, peaks)
 
 
+@njit(cache=True)
 def mirrored(windows: np.ndarray) -> np.ndarray:
-    return windows.take(_MIRROR, axis=1)
+    out = np.empty_like(windows)
+    for n in range(len(windows)):
+        for k in range(WINDOW_VALUES):
+            out[n, k] = windows[n, _MIRROR[k]]
+    return out
 
 
 def without_motion(windows: np.ndarray) -> np.ndarray:
@@ -98,9 +105,8 @@ def _levels(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _sample(
-    cells: np.ndarray, layout: np.ndarray, steps: np.ndarray, boxes: np.ndarray, out: np.ndarray
-) -> None:
+def sample_windows(cells: np.ndarray, layout: np.ndarray, steps: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    out = np.empty((len(boxes), WINDOW_VALUES), np.float32)
     lefts, shares = np.empty(GRID, np.int64), np.empty(GRID, np.float32)
     for n in range(len(boxes)):
         left, top, right, bottom = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
@@ -125,6 +131,7 @@ def _sample(
                     n * WINDOW_VALUES + (i * GRID + j) * CHANNELS,
                     multiply_add(far - near, shares[j], near),
                 )
+    return out
 
 
 @njit(cache=True, nogil=True)

@@ -28,7 +28,7 @@ class RoundedPerceptron:
     def __init__(self, network: Perceptron) -> None:
         if any(size % LANES for size in network.sizes[:-1]):
             raise ValueError(f"Layers need multiples of {LANES} inputs, but have sizes {network.sizes}.")
-        self._layers = tuple(_rounded_layer(*layer) for layer in network.layers)
+        self.layers = tuple(_rounded_layer(*layer) for layer in network.layers)
         self._inputs = network.sizes[0]
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ class RoundedPerceptron:
         """The last hidden layer's values, and the outputs."""
         if X.shape[1] != self._inputs:
             raise ValueError(f"The network takes {self._inputs} inputs, not {X.shape[1]}.")
-        return _forward(np.ascontiguousarray(X, np.float32), self._layers)
+        return forward(np.ascontiguousarray(X, np.float32), self.layers)
 
 
 def _rounded_layer(weights: np.ndarray, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,7 +78,8 @@ def _whole(value: Any) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def _forward(X: np.ndarray, layers: Any) -> tuple[np.ndarray, np.ndarray]:
+def forward(X: np.ndarray, layers: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`last_layers` for compiled code, without its check."""
     hidden = X
     for depth in range(len(layers)):
         panels, units, biases = layers[depth]

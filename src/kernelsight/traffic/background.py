@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from numba import njit
 
 from kernelsight.features.median import NO_DATA, Relighting, masked, medians
 from kernelsight.features.registration import outline, register, warp
@@ -120,10 +121,14 @@ def _agreement(first: np.ndarray, second: np.ndarray, places: np.ndarray) -> flo
     """The share of landmarks whose edge points the same way in both."""
     if not len(places):
         return float(not len(_find_landmarks(second)))
-    width = first.shape[1]
-    a, b = (
-        (image.take(places + 1) - image.take(places - 1).astype(float))
-        + 1j * (image.take(places + width) - image.take(places - width).astype(float))
-        for image in (first, second)
-    )
-    return float(np.mean((a * b.conj()).real > 0.85 * np.abs(a * b)))
+    return _agreeing(first.ravel(), second.ravel(), places, first.shape[1]) / len(places)
+
+
+@njit(cache=True)
+def _agreeing(first: np.ndarray, second: np.ndarray, places: np.ndarray, width: int) -> int:
+    count = 0
+    for at in places:
+        x, y = float(first[at + 1]) - first[at - 1], float(first[at + width]) - first[at - width]
+        u, v = float(second[at + 1]) - second[at - 1], float(second[at + width]) - second[at - width]
+        count += x * u + y * v > 0.85 * np.sqrt((x * x + y * y) * (u * u + v * v))
+    return count

@@ -45,11 +45,12 @@ def corrections(boxes: np.ndarray, goals: np.ndarray) -> np.ndarray:
 
 
 def corrected(boxes: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    return _corrected(np.array(boxes, float, order="C"), np.ascontiguousarray(steps, np.float32))
+    return correct(np.array(boxes, float, order="C"), np.asarray(steps, np.float32))
 
 
 @njit(cache=True)
-def _corrected(boxes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def correct(boxes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """In place."""
     for n in range(len(boxes)):
         for low in range(2):
             side = boxes[n, low + 2] - boxes[n, low]
@@ -68,11 +69,12 @@ def jittered(boxes: np.ndarray, spread: float | np.ndarray, random: np.random.Ge
 
 def clipped(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Cut to an image, but at least two pixels a side."""
-    return _clipped(np.array(boxes, float, order="C"), shape[1], shape[0])
+    return clip(np.array(boxes, float, order="C"), shape[1], shape[0])
 
 
 @njit(cache=True)
-def _clipped(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+def clip(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
+    """In place."""
     for n in range(len(boxes)):
         for low, size in enumerate((width, height)):
             boxes[n, low] = min(max(boxes[n, low], 0), size - 2)
@@ -149,24 +151,18 @@ def _discount_nested(inside: np.ndarray, odds: np.ndarray) -> np.ndarray:
     return lowered
 
 
+@njit(cache=True, nogil=True, error_model="numpy")
 def suppress(
     boxes: np.ndarray, scores: np.ndarray, overlap: float, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `most` boxes, best first, with no better one at that IoU: their indices, and for each the
-    mean of the boxes that it suppressed, weighted by their `scores`, which are above 0."""
-    return _suppress(
-        np.ascontiguousarray(boxes), scores.astype(float), np.argsort(-scores, kind="stable"), overlap, most
-    )
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _suppress(
-    boxes: np.ndarray, scores: np.ndarray, order: np.ndarray, overlap: float, most: int
-) -> tuple[np.ndarray, np.ndarray]:
+    mean of the boxes that it suppressed, weighted by their `scores`. A box that scores 0 is left out."""
     kept, sums, count = np.empty(most, np.int64), np.zeros((most, 5)), 0
     stride = most + LANES
     held, ious = np.zeros((4, stride), np.float32), np.empty(LANES, np.float32)
-    for i in order:
+    for i in np.argsort(scores, kind="mergesort")[::-1]:
+        if scores[i] <= 0:
+            break
         owner, weight, box = count, scores[i], _box(boxes, i)
         for k in range(0, count, LANES):
             some = (

@@ -7,7 +7,9 @@ from numba import njit
 
 from kernelsight.features.cells import CELL_PX
 from kernelsight.state import Plain
-from kernelsight.traffic import boxes as xyxy
+from kernelsight.traffic.boxes import extent
+
+NO_SIZES = np.empty(0)
 
 _SIZES_KEPT, _SIZES_NEEDED = 600, 40
 # Log of size over the usual one there: from a small car to a lorry.
@@ -36,10 +38,10 @@ class Ground(NamedTuple):
 
 
 class Layout(Plain):
-    """`sizes` is the plane of usual vehicle size over position, or None until that is known."""
+    """`sizes` is the plane of usual vehicle size over position, or empty until that is known."""
 
     def __init__(self) -> None:
-        self.sizes: np.ndarray | None = None
+        self.sizes = NO_SIZES
         self._sure = np.empty((0, 4))
         self._since = self._time = 0.0
         self._changed = np.empty((0, 0), bool)
@@ -61,8 +63,8 @@ class Layout(Plain):
         self._sure = np.vstack([self._sure, boxes])[-_SIZES_KEPT:]
         if len(self._sure) < _SIZES_NEEDED:
             return
-        places, sizes = _places(self._sure), xyxy.extent(self._sure)
-        expected = sizes if self.sizes is None else np.maximum(places @ self.sizes, 0.3 * sizes)
+        places, sizes = _places(self._sure), extent(self._sure)
+        expected = np.maximum(places @ self.sizes, 0.3 * sizes) if self.sizes.size else sizes
         # The ridge keeps the plane level in a direction in which all vehicles line up.
         ridge = np.diag([0, 3e-4, 1e-5])
         for _ in range(3):
@@ -80,14 +82,22 @@ class Layout(Plain):
         )
 
 
+@njit(cache=True, error_model="numpy")
 def relative_size(sizes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """The log of each box's size over the usual one at its place."""
-    return _relative_size(sizes, _places(boxes), xyxy.extent(boxes))
+    places, ratios = _places(boxes), extent(boxes)
+    for n in range(len(boxes)):
+        ratios[n] = np.log(ratios[n] / max(sizes[0] + sizes[1] * places[n, 1] + sizes[2] * places[n, 2], 8))
+    return ratios
 
 
-def oddness(sizes: np.ndarray | None, boxes: np.ndarray) -> np.ndarray:
+@njit(cache=True)
+def oddness(sizes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """How far each box's relative size lies outside that of vehicles. Long ones get some slack."""
-    return np.zeros(len(boxes)) if sizes is None else _oddness(relative_size(sizes, boxes))
+    odd = relative_size(sizes, boxes) if len(sizes) else np.zeros(len(boxes))
+    for n, ratio in enumerate(odd):
+        odd[n] = max(_USUAL_SIZES[0] - ratio, 0) + 0.5 * max(ratio - _USUAL_SIZES[1], 0)
+    return odd
 
 
 @njit(cache=True)
@@ -99,20 +109,6 @@ def _places(boxes: np.ndarray) -> np.ndarray:
             (boxes[n, 1] + boxes[n, 3]) / 200 - 2.5,
         )
     return places
-
-
-@njit(cache=True, error_model="numpy")
-def _relative_size(sizes: np.ndarray, places: np.ndarray, extents: np.ndarray) -> np.ndarray:
-    for n in range(len(extents)):
-        extents[n] = np.log(extents[n] / max(sizes[0] + sizes[1] * places[n, 1] + sizes[2] * places[n, 2], 8))
-    return extents
-
-
-@njit(cache=True)
-def _oddness(ratios: np.ndarray) -> np.ndarray:
-    for n, ratio in enumerate(ratios):
-        ratios[n] = max(_USUAL_SIZES[0] - ratio, 0) + 0.5 * max(ratio - _USUAL_SIZES[1], 0)
-    return ratios
 
 
 @njit(cache=True, nogil=True)

@@ -10,7 +10,7 @@ from scipy.special import logit
 from kernelsight.analysis.linking import Links
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.layout import Ground, Layout, oddness
-from kernelsight.traffic.proposer import CORRECTION, FITS, NEAR, SMALLEST_PX
+from kernelsight.traffic.refinement import CORRECTION, FITS, NEAR, SMALLEST_PX
 from kernelsight.traffic.settings import Adaptation
 
 BoxTest = Callable[[np.ndarray], np.ndarray]

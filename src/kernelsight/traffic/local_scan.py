@@ -8,7 +8,6 @@ from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.lessons import Lesson
 from kernelsight.traffic.proposer import (
-    MIRRORED_OUTPUTS,
     Proposals,
     Proposer,
     refiner_targets,
@@ -16,6 +15,7 @@ from kernelsight.traffic.proposer import (
     windows_near,
 )
 from kernelsight.traffic.proposer_training import STEP, as_bytes
+from kernelsight.traffic.refinement import MIRRORED_OUTPUTS
 from kernelsight.traffic.scenes import Scene
 
 _BATCH = 128

@@ -51,7 +51,7 @@ class TrafficModel:
 
     def opinion(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
         """The outputs of the global refiner, which no lesson can change."""
-        return self.proposer.refine(scene.pyramid.windows(boxes))
+        return self.proposer.rounded(scene.pyramid.windows(boxes))
 
     def cues(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
         """The columns of a sample after its appearance. A local refiner's view would shift as it learned."""

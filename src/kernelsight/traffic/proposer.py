@@ -4,28 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
-from kernelsight.features.channels import BOX_PX, Pyramid, mirrored
+from kernelsight.features.channels import BOX_PX, Pyramid
 from kernelsight.learning.perceptron import Perceptron
 from kernelsight.learning.rounded_perceptron import RoundedPerceptron
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
-from kernelsight.traffic.layout import oddness
+from kernelsight.traffic.layout import NO_SIZES
+from kernelsight.traffic.refinement import CORRECTION, FITS, NEAR, refine
 
-# The refiner's outputs: the log odds that a box is near a vehicle, and that it fits it; then a correction.
-NEAR, FITS, CORRECTION = 0, 1, slice(2, 6)
 MOST_BOXES = 55
 HIDDEN = (128, 64)
 ASPECTS = np.array([0.7, 1.05, 1.7])
 
 _STRETCHES = ASPECTS[:, None] ** (0.5, -0.5)
-MIRRORED_OUTPUTS = np.array([1, 1, -1, 1, 1, 1], np.float32)
 _PEAKS = 700
-_ROUNDS = ((NEAR, 0.7, 200), (FITS, 0.7, 90))
-_OVERLAP = 0.5
-SMALLEST_PX = 0.75 * BOX_PX
-_NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class Proposer:
     refiner: Perceptron
 
     @cached_property
-    def refine(self) -> RoundedPerceptron:
+    def rounded(self) -> RoundedPerceptron:
         return RoundedPerceptron(self.refiner)
 
     def peaks(self, pyramid: Pyramid, count: int, least_odds: float) -> tuple[np.ndarray, np.ndarray]:
@@ -59,34 +52,17 @@ class Proposer:
         shape: tuple[int, ...],
         most: int,
         expected: np.ndarray | None = None,
-        sizes: np.ndarray | None = None,
+        sizes: np.ndarray = NO_SIZES,
         least_odds: float = -np.inf,
     ) -> Proposals:
         """`expected` are further boxes to start from, such as where tracks should be. A box
-        far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`.
-        The last round averages in each window's mirror image, which cancels some error."""
+        far from the usual `sizes` gives way to others. The scan's weaker peaks must pass `least_odds`."""
         area = shape[0] * shape[1] / (640 * 480)
         squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
-        tried = [squares]
-        for output, overlap, count in (*_ROUNDS, (FITS, _OVERLAP, most)):
-            tried.append(boxes)
-            windows = pyramid.windows(boxes)
-            outputs = self.refine(windows)
-            if len(tried) > len(_ROUNDS) + 1:
-                outputs = (outputs + self.refine(mirrored(windows)) * MIRRORED_OUTPUTS) / 2
-            boxes, scores = (
-                xyxy.clipped(xyxy.corrected(boxes, outputs[:, CORRECTION]), shape),
-                expit(outputs[:, output]),
-            )
-            if sizes is not None:
-                scores = scores * np.exp(-2 * oddness(sizes, boxes))
-            worthwhile = (scores > _NEGLIGIBLE) & (xyxy.extent(boxes) > SMALLEST_PX)
-            kept, boxes = xyxy.suppress(
-                boxes[worthwhile], scores[worthwhile], overlap, max(round(count * area), most)
-            )
-            scores = scores[worthwhile][kept]
-        return Proposals(boxes[:most], scores[:most], tried)
+        arrays = pyramid.cells, pyramid.layout, pyramid.steps
+        (*tried, boxes), scores = refine(arrays, self.rounded.layers, boxes, sizes, shape[:2], most)
+        return Proposals(boxes[:most], scores[:most], [squares, *tried])
 
     def get_state(self) -> State:
         return {"scanner": self.scanner.get_state(), "refiner": self.refiner.get_state()}

@@ -56,7 +56,7 @@ def cut_crops(scene: Scene, boxes: np.ndarray, grey: bool = False) -> np.ndarray
 
 def scan_view(proposer: Proposer, windows: np.ndarray) -> np.ndarray:
     """The refiner's last hidden layer, as a histogram."""
-    hidden = proposer.refine.last_layers(windows)[0]
+    hidden = proposer.rounded.last_layers(windows)[0]
     return np.minimum(hidden * _SCAN_FULL / (hidden.sum(1, keepdims=True) + 1) + 0.5, 255).astype(np.uint8)
 
 

@@ -9,7 +9,7 @@ from kernelsight.detections import UNKNOWN, Detections
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.layout import oddness, relative_size
 from kernelsight.traffic.lessons import Advice, Sightings, odds_of
-from kernelsight.traffic.proposer import CORRECTION
+from kernelsight.traffic.refinement import CORRECTION
 from kernelsight.traffic.samples import read_decisions
 from kernelsight.traffic.scenes import Scene
 from kernelsight.traffic.scout import Glimpse
@@ -78,7 +78,7 @@ def _classify(
     # Without a teacher, all that the local classifier knows of classes is the global one's hearsay.
     class_share = trust if learner.has_teacher else share / 2
     by_class = (1 - class_share) * global_classes + class_share * local_classes
-    if learner.layout.sizes is not None:
+    if learner.layout.sizes.size:
         # A crop hides how large its vehicle is beside the others, most of which are cars.
         size = np.minimum(np.maximum(3 * relative_size(learner.layout.sizes, boxes) - 1, -1), 0.5)
         by_class += (1 - 0.7 * class_share) * size[:, None] * [name in _LARGE_VEHICLES for name in names]

@@ -51,7 +51,7 @@ class Feedback:
     ----------
     knows_view : whether the scan has taught itself enough to be trusted.
     expected : where its slow tracks should be two frames later.
-    sizes : the plane of usual vehicle sizes, or None.
+    sizes : the plane of usual vehicle sizes, once it is known.
     grey, passing : the frame, if the background may learn from it, and the vehicles to leave out.
     examples, steps : for the local scan to remember, and how long it is to practise.
     """
@@ -61,7 +61,7 @@ class Feedback:
     has_teacher: bool = False
     knows_view: bool = False
     expected: np.ndarray | None = None
-    sizes: np.ndarray | None = None
+    sizes: np.ndarray = field(default_factory=lambda: np.empty(0))
     grey: np.ndarray | None = None
     passing: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
     examples: list[list[np.ndarray]] = field(default_factory=list)
