@@ -26,6 +26,10 @@ def test_a_run_that_is_not_counted_yet(make_run):
     assert list(page) == ["top", "tracks", "density", "samples", "about"]
 
 
+def test_a_still_shows_what_it_found(make_run):
+    assert "1 standing, or seen only briefly" in read(make_run(1))["top"]
+
+
 def test_counts_flows_and_speeds(make_run):
     out = make_run()
     count(out, LINES, interval="5s", start_time="23:59:55", ground_resolution=0.1)
