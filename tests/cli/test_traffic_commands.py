@@ -6,6 +6,7 @@ import pytest
 
 from kernelsight.aerial.model import BUNDLED as AERIAL_MODEL
 from kernelsight.simulation.junction import Junction
+from kernelsight.traffic.model import BUNDLED
 
 JUNCTION = Junction(frames=100, size=(480, 360), light="night")
 
@@ -68,9 +69,8 @@ def test_bad_input_gets_a_message_and_leaves_nothing(command, detect, write_clip
 
 
 def test_no_adapt_never_replaces_what_was_learned(detect, write_clip, images, tmp_path):
-    clip, saved = write_clip(images[:1]), tmp_path / "camera.safetensors"
-    detect(clip, "--save-model", saved)
-    learned = saved.read_bytes()
+    clip, saved, learned = write_clip(images[:1]), tmp_path / "camera.safetensors", BUNDLED.read_bytes()
+    saved.write_bytes(learned)
     code, text = detect(clip, "--no-adapt", "--model", saved, "--save-model", saved, "--overwrite")
     assert code == 2 and "--no-adapt" in text and saved.read_bytes() == learned
 

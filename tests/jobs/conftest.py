@@ -1,6 +1,7 @@
 import av
 import pytest
 
+from kernelsight import TrafficDetector
 from kernelsight.simulation.flight import Flight
 from kernelsight.simulation.junction import Junction
 
@@ -35,3 +36,9 @@ def contents():
         return {path.name: path.read_bytes().replace(own, b"OUT") for path in files}
 
     return read
+
+
+@pytest.fixture(scope="session")
+def generic():
+    """The bundled traffic model, which takes longer to load than a short clip to search."""
+    return TrafficDetector(adapt=False).model

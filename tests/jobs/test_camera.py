@@ -66,22 +66,24 @@ def rows_in(path):
 
 
 @pytest.mark.parametrize("scene", DETECTORS)
-def test_kills_at_random_moments_change_nothing(videos, unbroken, contents, tmp_path, scene):
-    command = [sys.executable, "-c", WITH_QUICK_CHECKPOINTS, "detect", scene, videos[scene], "-o", tmp_path]
+def test_kills_at_random_moments_change_nothing(command, videos, unbroken, contents, tmp_path, scene):
+    arguments = ["detect", scene, videos[scene], "-o", tmp_path, *OPTIONS[scene]]
+    program = [sys.executable, "-c", WITH_QUICK_CHECKPOINTS, *arguments]
     random, frames = np.random.default_rng(0), unbroken[scene]["frames.csv"].count(b"\n")
     for number, share in zip((signal.SIGKILL, signal.SIGINT, signal.SIGKILL), (0.1, 0.25, 0.6), strict=True):
-        with subprocess.Popen(command + OPTIONS[scene], stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(program, stderr=subprocess.DEVNULL) as process:
             goal = max(share * frames, rows_in(tmp_path / "frames.csv") + 1)
             while rows_in(tmp_path / "frames.csv") < goal and process.poll() is None:
                 time.sleep(0.002)
             time.sleep(random.uniform(0, 0.03))
             process.send_signal(number)
         assert process.returncode == (130 if number == signal.SIGINT else -number)
-    assert "Resumed at frame" in subprocess.check_output(command + OPTIONS[scene], text=True)
+    code, text = command(*arguments)
+    assert code == 0 and "Resumed at frame" in text
     assert contents(tmp_path) == unbroken[scene]
 
 
-def test_a_full_disk_loses_nothing(detect, unbroken, contents, tmp_path, monkeypatch):
+def test_a_full_disk_and_a_count_meanwhile_change_nothing(detect, unbroken, contents, tmp_path, monkeypatch):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
@@ -97,19 +99,15 @@ def test_a_full_disk_loses_nothing(detect, unbroken, contents, tmp_path, monkeyp
         patch.setattr(RowFile, "write_text", write_text)
         detect(tmp_path)
     assert Run.open(tmp_path).detections.frame.max() == 109
-    assert 0 < detect(tmp_path).resumed_at <= 110
+    count(tmp_path, ["line:0,150,320,150"])
+    for name in "counts.csv", "flows.csv", "crossings.csv", "counting.json":  # but not its tracks.csv
+        (tmp_path / name).unlink()
+    assert 0 < detect(tmp_path, overwrite=True).resumed_at <= 110
     assert contents(tmp_path) == unbroken["traffic"]
 
 
-def test_counting_an_unfinished_run_does_not_disturb_it(detect, unbroken, tmp_path):
-    assert not detect(tmp_path, **stopping_at(105)).finished
-    count(tmp_path, ["line:0,150,320,150"])
-    assert detect(tmp_path, overwrite=True).resumed_at > 105
-    assert (tmp_path / "tracks.csv").read_bytes() == unbroken["traffic"]["tracks.csv"]
-
-
 def test_only_the_same_job_goes_on(detect, videos, contents, tmp_path):
-    detect(tmp_path, **stopping_at(3))
+    assert not detect(tmp_path, **stopping_at(3)).finished
     before = contents(tmp_path)
     with pytest.raises(InputError, match="other options"):
         detect(tmp_path, min_score=0.1)
@@ -121,15 +119,13 @@ def test_only_the_same_job_goes_on(detect, videos, contents, tmp_path):
     assert detect(tmp_path, min_score=0.1, overwrite=True, **stopping_at(3)).resumed_at is None
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("detections.csv", "has changed"), ("checkpoint.safetensors", "--overwrite")]
-)
-def test_damage_to_an_unfinished_run_is_named(detect, tmp_path, name, message):
+def test_damage_to_an_unfinished_run_is_named(detect, tmp_path):
     detect(tmp_path, **stopping_at(3))
-    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[1:])
-    with pytest.raises(InputError, match=message):
-        detect(tmp_path)
-    assert detect(tmp_path, overwrite=True, **stopping_at(3)).resumed_at is None
+    for name, message in ("detections.csv", "has changed"), ("checkpoint.safetensors", "--overwrite"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[1:])
+        with pytest.raises(InputError, match=message):
+            detect(tmp_path)
+        assert detect(tmp_path, overwrite=True, **stopping_at(3)).resumed_at is None
 
 
 class Live:
@@ -149,7 +145,7 @@ class Live:
         )
 
 
-def test_a_stream_keeps_the_rows_after_its_checkpoint(videos, tmp_path, monkeypatch):
+def test_a_stream_keeps_the_rows_after_its_checkpoint(generic, videos, tmp_path, monkeypatch):
     monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 100)
     stream = Live(videos["traffic"])
 
@@ -159,7 +155,7 @@ def test_a_stream_keeps_the_rows_after_its_checkpoint(videos, tmp_path, monkeypa
                 raise KeyboardInterrupt
 
         with suppress(KeyboardInterrupt):
-            detect_into(tmp_path, DETECTORS["traffic"](), stream, watch=crash)
+            detect_into(tmp_path, TrafficDetector(generic, min_height=20), stream, watch=crash)
         return (tmp_path / "detections.csv").read_text()
 
     first, second = watch(), watch(65)
@@ -173,12 +169,12 @@ def test_a_stream_keeps_the_rows_after_its_checkpoint(videos, tmp_path, monkeypa
     assert (run.tracks().first_frame > 65).equals(run.tracks().last_frame > 65)
 
 
-def test_a_stream_that_is_counted_meanwhile_keeps_its_later_tracks(videos, tmp_path):
+def test_a_stream_that_is_counted_meanwhile_keeps_its_later_tracks(generic, videos, tmp_path):
     def watch(result):
         if result.index == 1:
             count(tmp_path, ["line:0,150,320,150"])
 
-    detect_into(tmp_path, DETECTORS["traffic"](), Live(videos["traffic"]), watch=watch)
+    detect_into(tmp_path, TrafficDetector(generic, min_height=20), Live(videos["traffic"]), watch=watch)
     run = Run.open(tmp_path)
     assert run.tracks().boxes.sum() == len(run.confirmed) > 50
 
@@ -190,10 +186,10 @@ def test_a_stream_may_be_stopped_while_its_vehicles_are_measured(videos, tmp_pat
     assert not (outcome.finished or outcome.summary.frames)
 
 
-def test_counting_a_stream_names_its_cut(videos, tmp_path):
+def test_counting_a_stream_names_its_cut(generic, videos, tmp_path):
     stream = Live(videos["traffic"])
     images = [frame.read() for frame in islice(stream.frames, 22)]
     images[12:] = [image[::-1] for image in images[12:]]
     stream.frames = (Frame.from_array(image, index, index / 5) for index, image in enumerate(images))
-    detect_into(tmp_path, DETECTORS["traffic"](), stream)
+    detect_into(tmp_path, TrafficDetector(generic, min_height=20), stream)
     assert "lines may no longer fit" in " ".join(count(tmp_path, "line:0,150,320,150").notes)

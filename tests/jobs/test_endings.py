@@ -24,10 +24,10 @@ def clip(write_clip, images):
 
 
 @pytest.fixture
-def detect(clip, tmp_path, monkeypatch):
+def detect(generic, clip, tmp_path, monkeypatch):
     monkeypatch.setattr(player, "FIRST_CHECKPOINT_SECONDS", 1000)
 
-    def run(model=None, out="out", footage=clip, stop_at=np.inf, **options):
+    def run(model=generic, out="out", footage=clip, stop_at=np.inf, **options):
         stop, detector = Event(), TrafficDetector(model, min_height=24)
         options = {"stop": stop, "watch": lambda result: result.index >= stop_at and stop.set()} | options
         return detect_into(tmp_path / out, detector, read_frames(footage, fps=5), **options)
@@ -39,13 +39,13 @@ def crash(*_, **__):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("step", ["write_report", "export_run"])
-def test_a_kill_after_the_last_frame_leaves_nothing_out(detect, contents, tmp_path, monkeypatch, step):
+def test_a_kill_after_the_last_frame_leaves_nothing_out(detect, contents, tmp_path, monkeypatch):
     options = {"video": True, "min_score": 0.7}
     detect(out="whole", save_model=tmp_path / "whole.model", **options)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(camera, step, crash)
-        detect(save_model=tmp_path / "model", **options)
+    for step in "write_report", "export_run":
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(camera, step, crash)
+            detect(save_model=tmp_path / "model", **options)
     assert detect(save_model=tmp_path / "model", **options).resumed_at == 16
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
     assert (tmp_path / "model").read_bytes() == (tmp_path / "whole.model").read_bytes()
@@ -112,7 +112,7 @@ def test_an_unfinished_run_whose_first_frame_was_lost_can_be_used(detect, clip, 
     assert len(list(labels.glob("*.txt"))) == 2
 
 
-def test_deep_damaged_and_taught_footage_goes_on_exactly(images, contents, tmp_path):
+def test_deep_damaged_and_taught_footage_goes_on_exactly(generic, images, contents, tmp_path):
     paths = [tmp_path / f"{index}.TIF" for index in range(len(images))]
     for path, image in zip(paths, images, strict=True):
         cv2.imwrite(str(path), image[..., 0].astype(np.uint16) * 3 + 7000)
@@ -121,7 +121,7 @@ def test_deep_damaged_and_taught_footage_goes_on_exactly(images, contents, tmp_p
     teacher.write_text("frame,x,y,w,h,label\n1,100,100,50,40,van\n13,120,100,50,40,van\n")
 
     def detect(out, **options):
-        detector = TrafficDetector(teacher=teacher, min_height=24)
+        detector = TrafficDetector(generic, teacher=teacher, min_height=24)
         return detect_into(tmp_path / out, detector, read_frames(*paths), **options)
 
     stop = Event()
