@@ -15,6 +15,7 @@ from kernelsight.lanes import (
     total,
     with_sign,
 )
+from kernelsight.shorts import as_shorts, choose, halves, high_product, load_shorts
 
 
 @njit
@@ -59,3 +60,24 @@ def test_squares_come_from_anywhere(dtype):
     squares(image, places, out)
     x, y = places.astype(int)
     assert_array_equal(out, [image[y, x], image[y, x + 1], image[y + 1, x], image[y + 1, x + 1]])
+
+
+@njit
+def short_arithmetic(shorts, pixels, out):
+    a, b = load_shorts(shorts, 1), load_shorts(pixels, 2)
+    store(out, 0, choose(a, min(a >> 3, b) * 3 - (b << 2), max(a & 127, 9) + high_product(a, b << 7)))
+    first, second = halves(a)
+    store(out, 32, as_shorts(second, first * 0.5))
+    store(pixels, 0, b >> 1)
+
+
+def test_shorts_equal_numpy():
+    random, out = np.random.default_rng(0), np.zeros((2, 32), np.int16)
+    shorts, pixels = random.integers(-(2**15), 2**15, 33, np.int16), random.integers(0, 256, 34, np.uint8)
+    a, b = shorts[1:].astype(int), pixels[2:].astype(int)
+    short_arithmetic(shorts, pixels, out)
+    assert_array_equal(
+        out[0], np.where(a > 0, np.minimum(a >> 3, b) * 3 - 4 * b, np.maximum(a & 127, 9) + (a * b >> 9))
+    )
+    assert_array_equal(out[1], [*a[16:], *np.trunc(a[:16] / 2)])
+    assert_array_equal(pixels[:32], b // 2)

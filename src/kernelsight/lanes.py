@@ -7,118 +7,65 @@ Numba's cache misses edits to this file: delete the `__pycache__` folders after 
 """
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-LANES = 16
+from kernelsight.vectors import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    address_of,
+    holds,
+    lanes_type,
+    llvm_call,
+    loaded_from,
+    lowering,
+    picked,
+    repeated,
+    shorts_type,
+)
+from kernelsight.vectors import LANES as LANES
 
-_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-_BYTES = ir.VectorType(ir.IntType(8), LANES)
+_LINE_BYTES = 64
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """A float32 array that starts at a cache line, so that no load spans two. This one is for Python code."""
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """An array that starts at a cache line, so that no load spans two. This one is for Python code."""
     size = math.prod(shape)
-    spare = np.zeros(size + LANES, np.float32)
-    start = -spare.ctypes.data // spare.itemsize % LANES
+    spare: np.ndarray = np.zeros(size + _LINE_BYTES, dtype)
+    start = -spare.ctypes.data % _LINE_BYTES // spare.itemsize
     return spare[start : start + size].reshape(shape)
-
-
-class _Lanes(types.Type):
-    pass
-
-
-_lanes = _Lanes("lanes")
-
-
-@register_model(_Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
-
-
-def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
-        return value
-    number = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
-
-
-def _llvm(name: str) -> Callable[..., Any]:
-    def call(builder: Any, *values: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(values))
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v16f32"), values
-        )
-
-    return call
-
-
-def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_spread(context, builder, *pair) for pair in pairs))
-
-    return lower
-
-
-def _binary(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda first, second: _lanes if _lanes in (first, second) else None)
-    for kinds in (_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes):
-        lower_builtin(function, *kinds)(_lowering(emit))
-
-
-for _name, _emit in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
-    for _form in _name, f"i{_name}":
-        _binary(getattr(operator, _form), getattr(ir.IRBuilder, _emit))
-_binary(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-_binary(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-type_callable(abs)(lambda _: lambda value: _lanes if value == _lanes else None)
-lower_builtin(abs, _Lanes)(_lowering(_llvm("fabs")))
-
-
-def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    offset = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
-
-
-def _holds(array: Any, *dtypes: Any) -> bool:
-    return isinstance(array, types.Array) and array.layout == "C" and array.dtype in dtypes
 
 
 @intrinsic
 def spread(_: Any, value: Any) -> Any:
     """One number in every lane."""
-    return _lanes(value), _lowering(lambda _, lanes: lanes)
+    return lanes_type(value), lowering(lambda _, lanes: lanes)
 
 
 @intrinsic
 def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
-    return _lanes(first, second, addend), _lowering(_llvm("fmuladd"))
+    return lanes_type(first, second, addend), lowering(llvm_call("fmuladd"))
 
 
 @intrinsic
 def root(_: Any, value: Any) -> Any:
-    return _lanes(value), _lowering(_llvm("sqrt"))
+    return lanes_type(value), lowering(llvm_call("sqrt"))
 
 
 @intrinsic
 def floor(_: Any, value: Any) -> Any:
-    return _lanes(value), _lowering(_llvm("floor"))
+    return lanes_type(value), lowering(llvm_call("floor"))
 
 
 @intrinsic
 def with_sign(_: Any, value: Any, sign: Any) -> Any:
-    return _lanes(value, sign), _lowering(_llvm("copysign"))
+    return lanes_type(value, sign), lowering(llvm_call("copysign"))
 
 
 @intrinsic
@@ -127,11 +74,10 @@ def total(_: Any, value: Any) -> Any:
 
     def emit(builder: Any, lanes: Any) -> Any:
         for step in 8, 4, 2, 1:
-            partners = _INTEGERS([lane ^ step for lane in range(LANES)])
-            lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, partners))
+            lanes = builder.fadd(lanes, picked(builder, lanes, lanes, (lane ^ step for lane in range(LANES))))
         return builder.extract_element(lanes, ir.IntType(32)(0))
 
-    return types.float32(value), _lowering(emit)
+    return types.float32(value), lowering(emit)
 
 
 @intrinsic
@@ -139,11 +85,22 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     """Sixteen consecutive elements of a float32 or uint8 array."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _BYTES if array.dtype == types.uint8 else _FLOATS
-        loaded = builder.load(_address(context, builder, signature, values, vector), align=1, typ=vector)
-        return builder.uitofp(loaded, _FLOATS) if vector is _BYTES else loaded
+        return loaded_from(builder, address_of(context, builder, signature, values, BYTES), array)
 
-    return (_lanes(array, offset), lower) if _holds(array, types.float32, types.uint8) else None
+    return (lanes_type(array, offset), lower) if holds(array, types.float32, types.uint8) else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start bringing an element into the cache. Any offset is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, word = address_of(context, builder, signature, values, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, soon, as data
+
+    return types.void(array, offset), lower
 
 
 @intrinsic
@@ -151,33 +108,32 @@ def load_every_fourth(_: Any, array: Any, offset: Any) -> Any:
     """Every fourth of 64 consecutive bytes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words = builder.load(_address(context, builder, signature, values, _INTEGERS), align=1, typ=_INTEGERS)
-        return builder.sitofp(builder.and_(words, _INTEGERS([255] * LANES)), _FLOATS)
+        words = builder.load(address_of(context, builder, signature, values, INTEGERS), align=1, typ=INTEGERS)
+        return builder.sitofp(builder.and_(words, INTEGERS([255] * LANES)), FLOATS)
 
-    return (_lanes(array, offset), lower) if _holds(array, types.uint8) else None
+    return (lanes_type(array, offset), lower) if holds(array, types.uint8) else None
 
 
 @intrinsic
 def load_squares(_: Any, image: Any, left: Any, top: Any) -> Any:
     """The upper left, upper right, lower left and lower right pixels of sixteen 2x2 squares in an image."""
-    four, word = types.UniTuple(_lanes, 4), ir.IntType(32)
+    four, word = types.UniTuple(lanes_type, 4), ir.IntType(32)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array = context.make_array(image)(context, builder, values[0])
         width = builder.extract_value(array.shape, 1)
-        widths = builder.insert_element(_INTEGERS(ir.Undefined), builder.trunc(width, word), word(0))
-        widths = builder.shuffle_vector(widths, widths, _INTEGERS([0] * LANES))
-        columns, rows = (builder.fptosi(each, _INTEGERS) for each in values[1:])
+        widths = repeated(builder, builder.trunc(width, word), INTEGERS)
+        columns, rows = (builder.fptosi(each, INTEGERS) for each in values[1:])
         offsets = cgutils.alloca_once(builder, word, LANES)
         places = builder.add(builder.mul(rows, widths), columns)
-        builder.store(places, builder.bitcast(offsets, _INTEGERS.as_pointer()), align=4)
+        builder.store(places, builder.bitcast(offsets, INTEGERS.as_pointer()), align=4)
 
         def words(down: int, right: int) -> Any:
             # Plain loads beat the gather instructions.
             start = builder.gep(
                 array.data, [builder.add(builder.mul(width, width.type(down)), width.type(right))]
             )
-            found = _INTEGERS(ir.Undefined)
+            found = INTEGERS(ir.Undefined)
             for lane in map(word, range(LANES)):
                 offset = builder.zext(builder.load(builder.gep(offsets, [lane]), typ=word), width.type)
                 address = builder.bitcast(builder.gep(start, [offset]), word.as_pointer())
@@ -185,30 +141,58 @@ def load_squares(_: Any, image: Any, left: Any, top: Any) -> Any:
             return found
 
         if image.dtype == types.float32:
-            pixels = [builder.bitcast(words(down, right), _FLOATS) for down in (0, 1) for right in (0, 1)]
+            pixels = [builder.bitcast(words(down, right), FLOATS) for down in (0, 1) for right in (0, 1)]
         else:
             # The lower word ends with its pair, or the last one would reach past the image.
             upper, under = words(0, 0), words(1, -2)
             shifted = (
-                builder.lshr(each, _INTEGERS([8 * byte] * LANES))
+                builder.lshr(each, INTEGERS([8 * byte] * LANES))
                 for byte, each in enumerate((upper, upper, under, under))
             )
-            pixels = [
-                builder.sitofp(builder.and_(each, _INTEGERS([255] * LANES)), _FLOATS) for each in shifted
-            ]
+            pixels = [builder.sitofp(builder.and_(each, INTEGERS([255] * LANES)), FLOATS) for each in shifted]
         return context.make_tuple(builder, four, pixels)
 
-    return (four(image, _lanes, _lanes), lower) if _holds(image, types.float32, types.uint8) else None
+    return (four(image, lanes_type, lanes_type), lower) if holds(image, types.float32, types.uint8) else None
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Write into a float32 array or, rounding down values from 0 to under 256, a uint8 one."""
+    """Write lanes into float32 or shorts into int16. Either, from 0 to under 256, rounds down into uint8."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes = values[2]
         if array.dtype == types.uint8:
-            lanes = builder.trunc(builder.fptosi(lanes, _INTEGERS), _BYTES)
-        builder.store(lanes, _address(context, builder, signature, values, lanes.type), align=1)
+            lanes = builder.fptosi(lanes, INTEGERS) if value == lanes_type else lanes
+            lanes = builder.trunc(lanes, ir.VectorType(ir.IntType(8), lanes.type.count))
+        builder.store(lanes, address_of(context, builder, signature, values, lanes.type), align=1)
 
-    return (types.void(array, offset, _lanes), lower) if _holds(array, types.float32, types.uint8) else None
+    own = {lanes_type: types.float32, shorts_type: types.int16}.get(value)
+    return (types.void(array, offset, value), lower) if own and holds(array, own, types.uint8) else None
+
+
+@intrinsic
+def transpose_square(_: Any, source: Any, offset: Any, target: Any, target_offset: Any) -> Any:
+    """Copy 16x16 elements from a float32 or uint8 matrix, transposed, into a float32 one."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def rows(array: Any, value: Any, first: Any) -> list[Any]:
+            matrix = context.make_array(array)(context, builder, value)
+            width = builder.extract_value(matrix.shape, 1)
+            return [
+                builder.gep(matrix.data, [builder.add(first, builder.mul(width, width.type(k)))])
+                for k in range(LANES)
+            ]
+
+        lanes = [loaded_from(builder, address, source) for address in rows(source, *values[:2])]
+        zips = [[half + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for half in (0, LANES // 2)]
+        for _ in range(4):
+            lanes = [
+                picked(builder, lanes[k], lanes[k + LANES // 2], order)
+                for k in range(LANES // 2)
+                for order in zips
+            ]
+        for value, address in zip(lanes, rows(target, *values[2:]), strict=True):
+            builder.store(value, builder.bitcast(address, FLOATS.as_pointer()), align=1)
+
+    fits = holds(source, types.float32, types.uint8) and holds(target, types.float32)
+    return (types.void(source, types.intp, target, types.intp), lower) if fits else None
