@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 from numba import njit
 
+from kernelsight.lanes import prefetch
+
 MIN_NEIGHBOURS = 2
 NO_DATA = 0
 
@@ -47,14 +49,13 @@ def exposure(source: np.ndarray, goal: np.ndarray, shared: np.ndarray) -> tuple[
     """Gain and offset that match the moments of the unchanged pixels, and the residual plus 128."""
     gain, offset, limit = 1.0, 0.0, 256.0
     for _ in range(3):
-        count = sum_s = sum_g = sum_ss = sum_gg = sum_sg = 0.0
+        count = sum_s = sum_g = sum_ss = sum_gg = sum_sg = 0
         for y in range(source.shape[0]):
             for x in range(source.shape[1]):
-                s, g = float(source[y, x]), float(goal[y, x])
-                if shared[y, x] and abs(gain * s + offset - g) <= limit:
-                    count += 1
-                    sum_s, sum_g = sum_s + s, sum_g + g
-                    sum_ss, sum_gg, sum_sg = sum_ss + s * s, sum_gg + g * g, sum_sg + s * g
+                kept = (shared[y, x] != 0) & (abs(gain * source[y, x] + offset - goal[y, x]) <= limit)
+                s, g = np.int64(source[y, x]) * kept, np.int64(goal[y, x]) * kept
+                count, sum_s, sum_g = count + kept, sum_s + s, sum_g + g
+                sum_ss, sum_gg, sum_sg = sum_ss + s * s, sum_gg + g * g, sum_sg + s * g
         if count < 8:
             break
         mean_s, mean_g = sum_s / count, sum_g / count
@@ -62,11 +63,11 @@ def exposure(source: np.ndarray, goal: np.ndarray, shared: np.ndarray) -> tuple[
         gain = np.sqrt(variance_g / variance_s)
         offset = mean_g - gain * mean_s
         limit = 1 + 2 * np.sqrt(2 * max(variance_g - gain * (sum_sg / count - mean_s * mean_g), 0.0))
-    residual = np.full(source.shape, 128, np.uint8)
+    residual = np.empty(source.shape, np.uint8)
     for y in range(source.shape[0]):
         for x in range(source.shape[1]):
-            if shared[y, x]:
-                residual[y, x] = min(max(goal[y, x] - gain * source[y, x] - offset + 128.5, 0.0), 255.0)
+            left = np.int32(min(max(goal[y, x] - gain * source[y, x] - offset + 128.5, 0.0), 255.0))
+            residual[y, x] = left if shared[y, x] else 128
     return gain, offset, residual
 
 
@@ -116,6 +117,8 @@ def _medians(
             values[count, x], missing[x] = own[x], 0
         for k in range(count):
             other, value, change = stack[k, start:], values[k], changes[k]
+            for x in range(0, _CHUNK, 64):
+                prefetch(stack, k * len(image) + start + _CHUNK + x)
             for x in range(len(own)):
                 seen, here, gaps = other[x], own[x], missing[x]
                 filler = np.uint8(255) if gaps & np.uint8(1) else np.uint8(0)

@@ -139,7 +139,7 @@ def _refine(
     )
     if homography is None or not _is_plausible(homography, image.shape):
         return None
-    return homography if _correlation(warp(image, homography), reference, corners) > 0.5 else None
+    return homography if _correlation(image, homography, reference, corners) > 0.5 else None
 
 
 def _robust_homography(
@@ -159,10 +159,17 @@ def _is_plausible(homography: np.ndarray, shape: tuple[int, ...]) -> bool:
     return cv2.isContourConvex(after) and 1 / MAX_AREA_CHANGE < change < MAX_AREA_CHANGE
 
 
-def _correlation(first: np.ndarray, second: np.ndarray, corners: np.ndarray) -> float:
+def _correlation(
+    image: np.ndarray, homography: np.ndarray, reference: np.ndarray, corners: np.ndarray
+) -> float:
     """Median correlation of the pixels around the corners: a tracker also settles on mere noise."""
     x, y = corners.astype(int).T[:, :, None]
     down, right = np.mgrid[-4:5:2, -4:5:2].reshape(2, -1)
-    a, b = (image[y + down, x + right].astype(np.float32) for image in (first, second))
+    points = np.stack([x + right, y + down], -1)
+    places = (
+        project(np.linalg.inv(homography), points.reshape(-1, 2)).reshape(points.shape).astype(np.float32)
+    )
+    seen = cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    a, b = seen.astype(np.float32), reference[y + down, x + right].astype(np.float32)
     a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
     return float(np.median((a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1) + 1e-6)))
