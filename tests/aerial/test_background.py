@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
-from kernelsight.aerial.background import build_scene
+from kernelsight.aerial.background import build_scene, still_scene
 from kernelsight.aerial.candidates import find_candidates
 from kernelsight.aerial.warping import warp_by_homography
 from kernelsight.features.median import NO_DATA, medians
@@ -31,6 +33,21 @@ def test_a_change_of_light_is_not_motion(flight_images):
     assert np.percentile(scene.motion, 95) <= 4
 
 
+def test_edges_equal_opencvs_gradient(flight_images):
+    scene = still_scene(flight_images[0][:, :-5].clip(1), 20)
+    assert np.array_equal(scene.edges, cv2.morphologyEx(scene.image, cv2.MORPH_GRADIENT, np.ones((3, 3))))
+
+
+@pytest.mark.parametrize("length", [6, 20])
+def test_each_blob_of_motion_gives_one_pair_of_candidates(length):
+    image = np.full((101, 135), 100, np.uint8)
+    motion, (x, y) = np.zeros_like(image), np.array([[20, 30], [128, 50], [70, 94]]).T
+    motion[y, x] = motion[y + 1, x] = motion[y, x + 1] = 255
+    motion[y, x - 1] = 20
+    found = find_candidates(replace(still_scene(image, length), motion=motion))
+    assert found[::2, :2] == pytest.approx(np.column_stack([x, y]), abs=1)
+
+
 def test_ground_that_is_not_shared_gives_no_candidates(flight_images):
     image = flight_images[0]
     shift = np.array([[1.0, 0, 100], [0, 1, 0], [0, 0, 1]])
@@ -38,7 +55,7 @@ def test_ground_that_is_not_shared_gives_no_candidates(flight_images):
     assert len(find_candidates(scene)) == 0
 
 
-@pytest.mark.parametrize("degrees", [0, 0.7, 25])
+@pytest.mark.parametrize("degrees", [0, 0.7, -2.5, 25, 170])
 def test_the_warp_equals_opencvs_where_there_is_data(flight_images, degrees):
     image = cv2.GaussianBlur(flight_images[0][:, :-5], (0, 0), 1).clip(1)
     image[100:150, 100:150] = NO_DATA

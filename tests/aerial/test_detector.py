@@ -1,4 +1,6 @@
 import runpy
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -131,3 +133,14 @@ def test_the_run_takes_over_the_frames_that_the_survey_decoded(flight):
 
     AerialDetector().detect([counted(frame) for frame in flight.frames])
     assert sorted(reads) == list(range(flight.frame_count))
+
+
+def test_detection_does_without_scikit_learn():
+    script = """if True:
+        import sys
+        from kernelsight import AerialDetector, detect_into
+        from kernelsight.simulation.flight import Flight
+        assert len(AerialDetector(vehicle_length=24, parked=True).detect(Flight(0, 3, (320, 240), 24)))
+        assert "sklearn" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)

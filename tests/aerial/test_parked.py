@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernelsight import AerialDetector, AerialModel, Frame, InputError, evaluate
+from kernelsight import AerialDetector, AerialModel, CascadeClassifier, Frame, Haar, InputError, evaluate
 from kernelsight.aerial.background import still_scene
 from kernelsight.aerial.poses import offsets
 from kernelsight.aerial.scan import scan_patches
@@ -18,8 +18,9 @@ def test_the_scan_keeps_what_the_cascades_accept(flight_images):
     scanner, scene = AerialModel.load().parked.finder.scanner, still_scene(flight_images[0], 24)
     poses = scanner.scan(scene)
     shifted = poses + np.array([7, 7, 1, 0, 0])
+    cascades = [CascadeClassifier.from_state(state, Haar) for state in scanner.cascades]
     accepted = [
-        np.all([cascade.predict(scan_patches(scene, each)) for cascade in scanner.cascades], axis=0).mean()
+        np.all([cascade.predict(scan_patches(scene, each)) for cascade in cascades], axis=0).mean()
         for each in (poses, shifted)
     ]
     assert len(poses) > 50 and accepted[0] > 0.9 and accepted[1] < 0.1

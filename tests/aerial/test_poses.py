@@ -26,6 +26,19 @@ def test_distinct_equals_plain_greedy_suppression(seed):
     assert oriented.distinct(poses, scores, 0.5).tolist() == kept
 
 
+def test_poses_are_apart_from_others_but_not_from_each_other():
+    poses, others = random_poses(0), random_poses(1, 20)
+    others = others[oriented.distinct(others, np.zeros(20), 0.5)]
+    near = [
+        np.abs(oriented.offsets(a[:, None], b[None])).max(-1) < 0.5
+        for a, b in ((poses, others), (others, poses))
+    ]
+    assert (
+        oriented.apart(poses, others, 0.5).tolist() == np.flatnonzero(~(near[0] | near[1].T).any(1)).tolist()
+    )
+    assert len(oriented.apart(poses, others[:0], 0.5)) == len(poses)
+
+
 def test_a_patch_shows_its_vehicle_upright():
     image = np.zeros((80, 80), np.uint8)
     image[35:46, 30:51] = 200

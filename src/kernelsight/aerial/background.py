@@ -1,11 +1,12 @@
 """A frame against the median of its registered neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
+from numba import njit
 
 from kernelsight.aerial.poses import LENGTH, sample_grids
 from kernelsight.aerial.warping import relight, warp_by_homography
@@ -49,12 +50,23 @@ class Scene:
     def sample(self, image: np.ndarray, shrink: int = 1) -> np.ndarray:
         """Some values of a map, from ground that an adjacent frame shares: elsewhere there is no noise."""
         values = image[:: _SAMPLE_STEP // shrink, :: _SAMPLE_STEP // shrink]
-        return values[: len(self._shared), : self._shared.shape[1]][self._shared]
+        return values[: len(self._shared), : self._shared.shape[1]].ravel()[self._shared.ravel()]
+
+    def at_length(self, vehicle_length: float) -> "Scene":
+        """The same pixels with cars of another size. What is known of them is not worked out again."""
+        scene = replace(self, vehicle_length=vehicle_length)
+        vars(scene).update(edges=self.edges, light=self.light, _shared=self._shared)
+        return scene
+
+    @cached_property
+    def light(self) -> float:
+        """The mean of the background."""
+        return float(self.sample(self.background).mean())
 
     @cached_property
     def edges(self) -> np.ndarray:
         """Of the background. Parallax and registration error shift them, which is no sign of a vehicle."""
-        return cv2.morphologyEx(self.background, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        return _local_range(self.background)
 
     @cached_property
     def noise(self) -> float:
@@ -63,7 +75,7 @@ class Scene:
 
     @cached_property
     def _shared(self) -> np.ndarray:
-        shared = (self.adjacent[:, :-1:_SAMPLE_STEP, :-1:_SAMPLE_STEP] != NO_DATA).any(0)
+        shared = (self.adjacent[:, :-1:_SAMPLE_STEP, :-1:_SAMPLE_STEP].copy() != NO_DATA).any(0)
         return shared if shared.any() else ~shared
 
 
@@ -105,3 +117,18 @@ def still_scene(image: np.ndarray, vehicle_length: float) -> Scene:
 
 def _contrast(image: np.ndarray, holes: np.ndarray | None) -> float:
     return max(cv2.meanStdDev(image, mask=None if holes is None else ~holes)[1].item(), 2.0)
+
+
+@njit(cache=True, nogil=True)
+def _local_range(image: np.ndarray) -> np.ndarray:
+    """OpenCV's morphological gradient over 3x3 pixels, in one pass."""
+    out, (height, width) = np.empty_like(image), image.shape
+    low, high = np.empty(width + 2, np.uint8), np.empty(width + 2, np.uint8)
+    for y in range(height):
+        above, here, below, line = image[max(y - 1, 0)], image[y], image[min(y + 1, height - 1)], out[y]
+        for x in range(width):
+            low[x + 1], high[x + 1] = min(above[x], here[x], below[x]), max(above[x], here[x], below[x])
+        low[0], high[0], low[-1], high[-1] = low[1], high[1], low[-2], high[-2]
+        for x in range(width):
+            line[x] = max(high[x], high[x + 1], high[x + 2]) - min(low[x], low[x + 1], low[x + 2])
+    return out

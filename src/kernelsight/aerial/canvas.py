@@ -1,18 +1,16 @@
 """A giant frame in grey at the working scale, decoded once and then read a window at a time."""
 
-import io
 import math
 import tempfile
 import weakref
 from collections.abc import Iterator
 from itertools import pairwise, product
 from threading import Lock
-from typing import IO
 
 import cv2
 import numpy as np
 
-from kernelsight.frame import Frame, Window, shrunk
+from kernelsight.frame import Frame, Window, crop, shrunk
 
 # Each block is shrunk on its own, so a pixel is the same through whichever window it was decoded.
 _BLOCK = 256
@@ -34,7 +32,7 @@ class Canvas:
         self._source_block = round(_BLOCK / scale)
         self.step = self._source_block / _BLOCK
         self.whole = Window(0, 0, math.ceil(size[0] / self.step), math.ceil(size[1] / self.step))
-        self._store: _Store | None = None
+        self._store: _InFile | _InMemory | None = None
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -71,7 +69,7 @@ class Canvas:
         shrink = 2 ** max(0, round(math.log2(shrink)))
         region, bands = _in_blocks(self.whole), []
         twin = self.frame and self.scale == 1 and self.frame.load
-        store = _Store(region) if keep and not isinstance(twin, Canvas) else None
+        store = _store_for(region) if keep and not isinstance(twin, Canvas) else None
         for top, band in self._decode(region):
             bands.append(shrunk(band, (region.width // shrink, _BLOCK // shrink)))
             if store:
@@ -84,7 +82,7 @@ class Canvas:
         """Store this part, unless one is stored already. All that is read from now on lies within it."""
         with self._lock:
             if self._store is None:
-                store = _Store(_in_blocks(window))
+                store = _store_for(_in_blocks(window))
                 for top, band in self._decode(store.region):
                     store.write(top, band)
                 self._store = store
@@ -125,16 +123,32 @@ def _in_blocks(window: Window) -> Window:
     return Window(x, y, right + -right % _BLOCK - x, bottom + -bottom % _BLOCK - y)
 
 
-class _Store:
+def _store_for(region: Window) -> "_InFile | _InMemory":
+    return _InFile(region) if region.width * region.height > _BYTES_IN_MEMORY else _InMemory(region)
+
+
+class _InMemory:
+    """What it gives are views."""
+
+    def __init__(self, region: Window) -> None:
+        self.region, self._pixels = region, np.empty((region.height, region.width), np.uint8)
+
+    def write(self, top: int, band: np.ndarray) -> None:
+        self._pixels[top - self.region.y :][:_BLOCK] = band
+
+    def read(self, window: Window) -> np.ndarray:
+        return crop(self._pixels, window._replace(x=window.x - self.region.x, y=window.y - self.region.y))
+
+
+class _InFile:
     """A region as columns of blocks, so that a window takes few reads.
 
-    A large one is in a file without a name, which the system removes however the process ends.
+    The file has no name, so the system removes it however the process ends.
     """
 
     def __init__(self, region: Window) -> None:
         self.region, self._lock = region, Lock()
-        large = region.width * region.height > _BYTES_IN_MEMORY
-        self._file: IO[bytes] = tempfile.TemporaryFile() if large else io.BytesIO()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def write(self, top: int, band: np.ndarray) -> None:
@@ -152,7 +166,7 @@ class _Store:
         for x in range(window.x - window.x % _BLOCK, right, _BLOCK):
             with self._lock:
                 self._seek(x, window.y)
-                self._file.readinto(column)  # type: ignore[attr-defined]
+                self._file.readinto(column.data)
             start, end = max(x, window.x), min(x + _BLOCK, right)
             pixels[:, start - window.x : end - window.x] = column[:, start - x : end - x]
         return pixels

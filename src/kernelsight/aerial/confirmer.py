@@ -2,14 +2,16 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from kernelsight.features.haar import Haar
-from kernelsight.features.hog import HOG
-from kernelsight.learning.cascade import CascadeClassifier
-from kernelsight.learning.gmkl import GMKLClassifier
+from kernelsight.aerial.evidence import hog
+from kernelsight.aerial.layers import KernelSum
+from kernelsight.aerial.poses import PATCH_SHAPE
+from kernelsight.features.haar_pool import all_fit
+from kernelsight.features.haar_values import haar_values
+from kernelsight.learning.rbf_machine import RBFMachine
 from kernelsight.progress import Progress, silent
 from kernelsight.state import State
 
@@ -28,15 +30,27 @@ class ConfirmerSettings:
 
 @dataclass(frozen=True)
 class Confirmer:
-    """Scores 32x24 patches, each with a row of further values (`context`), above 0 for a vehicle."""
+    """Scores 32x24 patches, each with a row of further values (`context`), above 0 for a vehicle.
 
-    haar: Haar
+    `haar` and `gmkl` are the states of a `Haar` and a `GMKLClassifier`. Only training needs those classes,
+    and scikit-learn is slow to import.
+    """
+
+    haar: State
     mean: np.ndarray
     scale: np.ndarray
-    gmkl: GMKLClassifier
+    gmkl: State
 
     def decide(self, patches: np.ndarray, context: np.ndarray) -> np.ndarray:
-        return self.gmkl.decision_function((_describe(self.haar, patches, context) - self.mean) / self.scale)
+        return self._decision(_describe(self.haar, patches, context))
+
+    @cached_property
+    def machine(self) -> RBFMachine:
+        return RBFMachine.from_state(self.gmkl["machines"][0])
+
+    @cached_property
+    def _decision(self) -> KernelSum:
+        return KernelSum(self.machine, self.mean, self.scale)
 
     @classmethod
     def fit(
@@ -49,11 +63,14 @@ class Confirmer:
         progress: Progress = silent,
     ) -> "Confirmer":
         """Fit on a sample, then again with the false alarms and misses among all the rest."""
+        from kernelsight.features.haar import Haar
+        from kernelsight.learning.cascade import CascadeClassifier
+
         order = random.permutation(len(patches))
         chosen = _balanced(order, is_vehicle, settings.cascade_samples)
         progress("choosing Haar features", 0)
         cascade = CascadeClassifier(features=Haar()).fit(patches[chosen], is_vehicle[chosen])
-        haar = Haar().select(cascade.selected_)
+        haar = Haar().select(cascade.selected_).get_state()
         progress("fitting GMKL", 0.5)
         chosen = _balanced(order, is_vehicle, settings.first_samples)
         values = _describe(haar, patches[chosen], context[chosen])
@@ -74,25 +91,31 @@ class Confirmer:
         return cls(haar, mean, scale, _fit_gmkl(values, is_vehicle[chosen], settings))
 
     def get_state(self) -> State:
-        parts = {"haar": self.haar.get_state(), "gmkl": self.gmkl.get_state()}
-        return parts | {"mean": self.mean, "scale": self.scale}
+        return {"haar": self.haar, "gmkl": self.gmkl, "mean": self.mean, "scale": self.scale}
 
     @classmethod
     def from_state(cls, state: State) -> "Confirmer":
-        haar, gmkl = Haar.from_state(state["haar"]), GMKLClassifier.from_state(state["gmkl"])
-        return cls(haar, state["mean"], state["scale"], gmkl)
+        if not all_fit(state["haar"]["features"], *PATCH_SHAPE):  # the kernel checks no bounds
+            raise ValueError("The Haar features do not fit the patches.")
+        return cls(**state)
 
 
-def _describe(haar: Haar, patches: np.ndarray, context: np.ndarray) -> np.ndarray:
-    return np.hstack([HOG().transform(patches), haar.transform(patches), context], dtype=np.float32)
+def _describe(haar: State, patches: np.ndarray, context: np.ndarray) -> np.ndarray:
+    patches = np.ascontiguousarray(patches, np.float32)
+    haars = haar_values(haar["features"].astype(np.int16), patches, normalize=True)
+    return np.hstack([hog(patches), haars, context], dtype=np.float32)
 
 
 def _balanced(order: np.ndarray, is_vehicle: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([order[is_vehicle[order] == side][: count // 2] for side in (True, False)])
 
 
-def _fit_gmkl(values: np.ndarray, is_vehicle: np.ndarray, settings: ConfirmerSettings) -> GMKLClassifier:
+def _fit_gmkl(values: np.ndarray, is_vehicle: np.ndarray, settings: ConfirmerSettings) -> State:
+    from sklearn.exceptions import ConvergenceWarning
+
+    from kernelsight.learning.gmkl import GMKLClassifier
+
     gmkl = GMKLClassifier(C=settings.C, alpha=settings.alpha, max_iter=settings.iterations)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early generalises better
-        return gmkl.fit(values, is_vehicle)
+        return gmkl.fit(values, is_vehicle).get_state()

@@ -2,38 +2,51 @@
 
 import cv2
 import numpy as np
+from numba import njit
 
 from kernelsight.aerial.background import Scene
-from kernelsight.aerial.poses import LENGTH, cut_patches, sample_grids
+from kernelsight.aerial.poses import LENGTH, PATCH_SHAPE, cut_patches, fill_grids, patch_steps, sample_grids
 from kernelsight.aerial.speed import travel
-from kernelsight.features.hog import HOG
+from kernelsight.features.hog_values import hog_values
+from kernelsight.lanes import LANES, load, multiply_add, spread, store, total
 
-_HOG = HOG()
+_HOG_VALUES = 576
+_HALF_PATCH, _QUARTER_PATCH = (PATCH_SHAPE[0] * PATCH_SHAPE[1] // shrink**2 for shrink in (2, 4))
+_LEAST_SPREAD = 0.05  # in contrasts
+
+
+def hog(patches: np.ndarray) -> np.ndarray:
+    """With the settings of Liang et al."""
+    return hog_values(patches, block=12, stride=4, cell=6, n_bins=6, norm="l2-hys")
 
 
 def sketch(scene: Scene, poses: np.ndarray) -> np.ndarray:
     """Sixteen samples each of the frame, the motion and the background's edges."""
-    steps = np.full((len(poses), 2), scene.vehicle_length / 4)
-    image, *maps = (
-        _rows(sample_grids(each, poses, steps, 4, 4)) for each in (scene.image, scene.motion, scene.edges)
-    )
-    image, spread, scalars = _standardized(scene, poses, image)
-    return np.hstack([image, *(np.sqrt(each / spread) for each in maps), scalars[:, -1:]])
+    steps, rows = np.full((len(poses), 2), scene.vehicle_length / 4), np.empty((len(poses), 49), np.float32)
+    for k, image in enumerate((scene.image, scene.motion, scene.edges)):
+        fill_grids(image, poses, steps, (4, 4), rows, 16 * k)
+    _standardize(rows, 0, 16, 0, 32, scene.contrast)
+    np.sqrt(rows[:, 16:48], out=rows[:, 16:48])
+    return rows
 
 
 def glimpse(scene: Scene, poses: np.ndarray, coarse: bool = False) -> np.ndarray:
     """Half-size patches of the frame and of its difference from the background, with the pose's size."""
-    if coarse:
-        return salience(scene, poses)
-    image = _rows(cut_patches(scene.image, poses, 2))
-    change = image - _rows(cut_patches(scene.background, poses, 2))
-    motion = _rows(cut_patches(scene.motion, poses, 4))
-    image, spread, scalars = _standardized(scene, poses, image)
-    return np.hstack([image, change / spread, motion / spread, scalars])
+    return salience(scene, poses) if coarse else _with_glimpse(scene, poses, 0)
 
 
 def close_look(scene: Scene, poses: np.ndarray) -> np.ndarray:
-    return np.hstack([_HOG.transform(cut_patches(scene.image, poses)), glimpse(scene, poses)])
+    rows = _with_glimpse(scene, poses, _HOG_VALUES)
+    rows[:, :_HOG_VALUES] = hog(cut_patches(scene.image, poses))
+    return rows
+
+
+def unrest(scene: Scene, poses: np.ndarray) -> np.ndarray:
+    """How much each differs from the less alike adjacent frame, in its own spreads a key frame interval."""
+    steps = poses[:, LENGTH:] / (7, 4)
+    own, *others = (_rows(sample_grids(each, poses, steps, 8, 4)) for each in (scene.image, *scene.adjacent))
+    changes = [_deviation(other - own) / abs(lag) for other, lag in zip(others, scene.lags, strict=True)]
+    return np.max(changes, axis=0) / (_deviation(own) + _LEAST_SPREAD * scene.contrast)
 
 
 def patches_in_context(
@@ -41,15 +54,15 @@ def patches_in_context(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The paper's patches, and for each what the neighbouring frames say about it."""
     patches = cut_patches(scene.image, poses)
-    spread = _rows(patches).std(1, keepdims=True) + 0.05 * scene.contrast
+    unit = _deviation(_rows(patches))[:, None] + _LEAST_SPREAD * scene.contrast
     sizes = np.log(poses[:, LENGTH:] / scene.vehicle_length)
-    scalars = np.column_stack([sizes, np.log(spread / scene.contrast), creeps, travel(scene, poses)])
+    scalars = np.column_stack([sizes, np.log(unit / scene.contrast), creeps, travel(scene, poses)])
     if coarse:
         return patches, np.hstack([salience(scene, poses), scalars], dtype=np.float32)
     background = cut_patches(scene.background, poses)
     change, motion = _pool(np.abs(patches - background)), _rows(cut_patches(scene.motion, poses, 4))
     texture = _pool(np.abs(np.diff(background, axis=2, append=background[:, :, -1:])))
-    maps = np.sqrt(np.hstack([change, motion, texture]) / spread)
+    maps = np.sqrt(np.hstack([change, motion, texture]) / unit)
     return patches, np.hstack([maps, scalars], dtype=np.float32)
 
 
@@ -67,24 +80,61 @@ def salience(scene: Scene, poses: np.ndarray) -> np.ndarray:
 
 def looks(scene: Scene, poses: np.ndarray) -> np.ndarray:
     """Like `close_look`, from the frame alone."""
-    patches = cut_patches(scene.image, poses)
-    image, _, scalars = _standardized(scene, poses, _pool(patches, 2))
-    return np.hstack([_HOG.transform(patches), image, scalars])
+    patches, context = patches_alone(scene, poses)
+    return np.hstack([hog(patches), context])
 
 
 def patches_alone(scene: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Like `patches_in_context`, from the frame alone: HOG cannot tell light from dark, or size."""
-    patches = cut_patches(scene.image, poses)
-    image, _, scalars = _standardized(scene, poses, _pool(patches, 2))
-    return patches, np.hstack([image, scalars])
+    patches, rows = cut_patches(scene.image, poses), _ending_in_sizes(scene, poses, _HALF_PATCH)
+    rows[:, :_HALF_PATCH] = _pool(patches, 2)
+    _standardize(rows, 0, _HALF_PATCH, 0, 0, scene.contrast)
+    return patches, rows
 
 
-def _standardized(scene: Scene, poses: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Rows of pixels at unit spread, that spread, and the logs of the pose's size and of the spread."""
-    rows = rows - rows.mean(1, keepdims=True)
-    spread = np.sqrt(np.einsum("ij,ij->i", rows, rows) / rows.shape[1])[:, None] + 0.05 * scene.contrast
-    sizes = np.log(poses[:, LENGTH:] / scene.vehicle_length)
-    return rows / spread, spread, np.hstack([sizes, np.log(spread / scene.contrast)]).astype(np.float32)
+def _with_glimpse(scene: Scene, poses: np.ndarray, start: int) -> np.ndarray:
+    """Rows that are still empty up to `start`."""
+    rows = _ending_in_sizes(scene, poses, start + 2 * _HALF_PATCH + _QUARTER_PATCH)
+    for k, (image, shrink) in enumerate(((scene.image, 2), (scene.background, 2), (scene.motion, 4))):
+        shape = PATCH_SHAPE[0] // shrink, PATCH_SHAPE[1] // shrink
+        fill_grids(image, poses, patch_steps(poses, shrink), shape, rows, start + k * _HALF_PATCH)
+    _standardize(rows, start, _HALF_PATCH, _HALF_PATCH, _QUARTER_PATCH, scene.contrast)
+    return rows
+
+
+def _ending_in_sizes(scene: Scene, poses: np.ndarray, width: int) -> np.ndarray:
+    """Rows with `width` empty values, the logs of the pose's size, and room for that of the spread."""
+    rows = np.empty((len(poses), width + 3), np.float32)
+    rows[:, width:-1] = np.log(poses[:, LENGTH:] / scene.vehicle_length)
+    return rows
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _standardize(rows: np.ndarray, start: int, pixels: int, grounds: int, maps: int, contrast: float) -> None:
+    """From `start`, a row has so many pixels, values of their background, and other values, in whole lanes.
+
+    The pixels lose their mean, and the background becomes their difference from it. All are divided by the
+    pixels' spread, whose log goes last.
+    """
+    for n in range(len(rows)):
+        first, sums, squares = n * rows.shape[1] + start, spread(0), spread(0)
+        for at in range(first, first + pixels, LANES):
+            sums += load(rows, at)
+        mean = total(sums) / pixels
+        for at in range(first, first + pixels, LANES):
+            squares = multiply_add(load(rows, at) - mean, load(rows, at) - mean, squares)
+        unit = np.sqrt(total(squares) / pixels) + _LEAST_SPREAD * contrast
+        for at in range(first, first + grounds, LANES):
+            store(rows, at + pixels, load(rows, at) - load(rows, at + pixels))
+        for at in range(first, first + pixels + grounds + maps, LANES):
+            store(rows, at, (load(rows, at) - (mean if at < first + pixels else 0)) * (1 / unit))
+        rows[n, -1] = np.log(unit / contrast)
+
+
+def _deviation(rows: np.ndarray) -> np.ndarray:
+    """Several times faster than `std`."""
+    rows = rows - np.einsum("ij->i", rows)[:, None] / rows.shape[1]
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows) / rows.shape[1])
 
 
 def _pool(patches: np.ndarray, side: int = 4) -> np.ndarray:

@@ -6,14 +6,17 @@ Coordinates here have pixel edges at whole numbers, so that they halve with the 
 import numpy as np
 from numba import njit
 
-from kernelsight.aerial.warping import cell_corners, warp_by_cells
+from kernelsight.aerial.warping import blend, cell_corners, squares_within, warp_by_cells
 from kernelsight.features.median import NO_DATA
 from kernelsight.homography import project
+from kernelsight.lanes import LANES, floor, load, spread, store, total
 
 CELL = 128
 REACH_PX = 32
 
 _POINTS = 8  # along each side of a cell, at every level
+_COUNT = _POINTS**2
+_U, _V, _VALUE, _ACROSS, _DOWN = range(0, 5 * _COUNT, _COUNT)
 _STEPS = (3, 1, 2, 2, 3)  # at each level, from full size to a sixteenth
 _STIFFNESS = 0.3  # a neighbouring node's pull, in points
 _SWEEPS = 8
@@ -69,98 +72,115 @@ def halve(image: np.ndarray) -> np.ndarray:
 @njit(cache=True, nogil=True)
 def _steepest(image: np.ndarray, rows: int, columns: int, cell: int) -> np.ndarray:
     """For each cell, rows of its blocks' points: their places as shares of it, values and gradients."""
-    points = np.zeros((rows, columns, 5, _POINTS * _POINTS), np.float32)
-    block = cell // _POINTS
-    stride = max(1, block // 4)
+    points = np.zeros((rows, columns, 5, _COUNT), np.float32)
+    (height, width), block = image.shape, cell // _POINTS
+    stride, merits = max(1, block // 4), np.empty(max(width, columns * cell), np.int32)
     for row in range(rows * _POINTS):
+        # Each column's best, as its merit over its row counted backwards, so that the first one wins.
+        merits[:], first = 0, max(row * block, 1)
+        for y in range(first, min((row + 1) * block, height - 1), stride):
+            above, line, below, best, back = (
+                image[y - 1, 1:],
+                image[y],
+                image[y + 1, 1:],
+                merits[1:],
+                np.int32(31 - y + first),
+            )
+            for x in range(width - 2):
+                across, down = (
+                    np.int32(line[x + 2] - np.int32(line[x])),
+                    np.int32(below[x] - np.int32(above[x])),
+                )
+                has_data = min(line[x], line[x + 2], above[x], below[x]) != NO_DATA
+                best[x] = max(
+                    best[x],
+                    np.int32((across * across + down * down) * 32 + back) if has_data else np.int32(0),
+                )
         for column in range(columns * _POINTS):
-            point = points[row // _POINTS, column // _POINTS, :, row % _POINTS * _POINTS + column % _POINTS]
-            best = np.int32(0)
-            for y in range(max(row * block, 1), min((row + 1) * block, image.shape[0] - 1), stride):
-                for x in range(max(column * block, 1), min((column + 1) * block, image.shape[1] - 1), stride):
-                    left, right, up, down = image[y, x - 1], image[y, x + 1], image[y - 1, x], image[y + 1, x]
-                    across, along = np.int32(right) - np.int32(left), np.int32(down) - np.int32(up)
-                    if across**2 + along**2 > best and min(left, right, up, down) != NO_DATA:
-                        best = across**2 + along**2
-                        point[0], point[1] = (x % cell + 0.5) / cell, (y % cell + 0.5) / cell
-                        point[2], point[3], point[4] = image[y, x], across / 2, along / 2
+            x = max(column * block, 1)
+            for other in range(x + stride, (column + 1) * block, stride):
+                x = other if merits[other] > merits[x] else x
+            if x < (column + 1) * block and merits[x] >= 32:
+                y, i = first + 31 - merits[x] % 32, row % _POINTS * _POINTS + column % _POINTS
+                across, down = (
+                    image[y, x + 1] - np.int32(image[y, x - 1]),
+                    image[y + 1, x] - np.int32(image[y - 1, x]),
+                )
+                found = (
+                    (x % cell + 0.5) / cell,
+                    (y % cell + 0.5) / cell,
+                    np.float64(image[y, x]),
+                    across / 2,
+                    down / 2,
+                )
+                for k in range(5):
+                    points[row // _POINTS, column // _POINTS, k, i] = found[k]
     return points
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _vote(points: np.ndarray, other: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Each node's normal equations for its further shift: xx, xy, yy, and the right side's x and y."""
-    votes = np.zeros((places.shape[0], places.shape[1], 5))
-    work = np.empty((3, points.shape[3]), np.float32)
-    seen, errors, weights = work[0], work[1], work[2]
-    one = np.float32(1)
-    for row in range(points.shape[0]):
+    votes, work = np.zeros((places.shape[0], places.shape[1], 5)), np.empty((2, _COUNT), np.float32)
+    for row in range(points.shape[0] if min(other.shape) > 1 else 0):
         for column in range(points.shape[1]):
             own = points[row, column]
-            _sample(own, other, places[row : row + 2, column : column + 2], seen)
-            if not _weigh(own, seen, errors, weights):
+            _sample(own, other, places[row : row + 2, column : column + 2], work)
+            if not _weigh(own, work):
                 continue
-            for down in range(2):
-                for right in range(2):
-                    xx = xy = yy = x = y = np.float32(0)
-                    for i in range(len(seen)):
-                        share = abs(one - np.float32(right) - own[0, i]) * abs(
-                            one - np.float32(down) - own[1, i]
-                        )
-                        gx, gy, weight = own[3, i], own[4, i], weights[i] * share
-                        xx, xy, yy = xx + weight * gx * gx, xy + weight * gx * gy, yy + weight * gy * gy
-                        x, y = x + weight * gx * errors[i], y + weight * gy * errors[i]
-                    for k, total in enumerate((xx, xy, yy, x, y)):
-                        votes[row + down, column + right, k] += total
+            for corner in range(4):
+                down, right = divmod(corner, 2)
+                xx = xy = yy = x = y = spread(0)
+                for i in range(0, _COUNT, LANES):
+                    share = abs(1 - right - load(own, _U + i)) * abs(1 - down - load(own, _V + i))
+                    gx, gy, error = load(own, _ACROSS + i), load(own, _DOWN + i), load(work, i)
+                    weight = load(work, _COUNT + i) * share
+                    xx, xy, yy = xx + weight * gx * gx, xy + weight * gx * gy, yy + weight * gy * gy
+                    x, y = x + weight * gx * error, y + weight * gy * error
+                for k, summed in enumerate((xx, xy, yy, x, y)):
+                    votes[row + down, column + right, k] += total(summed)
     return votes
 
 
-# No loop both stores and sums, or its rounding would depend on where the arrays lie.
 @njit(inline="always")
-def _weigh(own: np.ndarray, seen: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> bool:
-    """Fill in a cell's errors and weights, if it has enough points. It has its own exposure and noise."""
-    count = sum_o = sum_s = sum_oo = sum_ss = sum_os = usual = np.float32(0)
-    for i in range(len(seen)):
-        weights[i] = seen[i] != NO_DATA
-    for i in range(len(seen)):
-        o, s = own[2, i] * weights[i], seen[i]
-        count, sum_o, sum_s = count + weights[i], sum_o + o, sum_s + s
-        sum_oo, sum_ss, sum_os = sum_oo + o * o, sum_ss + s * s, sum_os + o * s
-    if count < _POINTS:
-        return False
-    mean_o, mean_s = sum_o / count, sum_s / count
-    variance_o, variance_s = sum_oo / count - mean_o**2 + 1, sum_ss / count - mean_s**2 + 1
-    gain = np.float32(np.sqrt(variance_o / variance_s))
-    covariance = np.maximum(sum_os / count - mean_o * mean_s, 0)
-    trust = np.float32(covariance**2 / (variance_o * variance_s))
-    for i in range(len(seen)):
-        errors[i] = (own[2, i] - mean_o - gain * (seen[i] - mean_s)) * weights[i]
-    for i in range(len(seen)):
-        usual += abs(errors[i])
-    floor = np.float32(4 * (usual / count) ** 2 + 1)
-    for i in range(len(seen)):
-        gx, gy, doubt = own[3, i], own[4, i], errors[i] + errors[i]
-        weights[i] *= trust / (gx * gx + gy * gy + doubt * doubt + floor)
-    return True
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _sample(points: np.ndarray, image: np.ndarray, corners: np.ndarray, seen: np.ndarray) -> None:
-    """Fill `seen` with the image at a cell's points, where the cell has these corners."""
+def _sample(points: np.ndarray, image: np.ndarray, corners: np.ndarray, work: np.ndarray) -> None:
+    """Fill `work` with the image at a cell's points, where the cell has these corners, and with 1 if seen."""
     x0, x1, x2, x3 = corners[0, 0, 0], corners[0, 1, 0], corners[1, 0, 0], corners[1, 1, 0]
     y0, y1, y2, y3 = corners[0, 0, 1], corners[0, 1, 1], corners[1, 0, 1], corners[1, 1, 1]
-    for i in range(len(seen)):
-        u, v = points[0, i], points[1, i]
-        x = x0 - 0.5 + u * (x1 - x0) + v * (x2 - x0 + u * (x0 - x1 - x2 + x3))
-        y = y0 - 0.5 + u * (y1 - y0) + v * (y2 - y0 + u * (y0 - y1 - y2 + y3))
-        seen[i] = NO_DATA
-        if points[2, i] != NO_DATA and 0 <= x < image.shape[1] - 1 and 0 <= y < image.shape[0] - 1:
-            left, top, one = np.uint32(x), np.uint32(y), np.uint32(1)
-            a, b = np.float64(image[top, left]), np.float64(image[top, left + one])
-            c, d = np.float64(image[top + one, left]), np.float64(image[top + one, left + one])
-            if a * b * c * d != NO_DATA:
-                upper, lower = a + (x - left) * (b - a), c + (x - left) * (d - c)
-                seen[i] = upper + (y - top) * (lower - upper)
+    for i in range(0, _COUNT, LANES):
+        u, v = load(points, _U + i), load(points, _V + i)
+        x, y = blend(x0, x1, x2, x3, u, v) - 0.5, blend(y0, y1, y2, y3, u, v) - 0.5
+        a, b, c, d = squares_within(image, floor(x), floor(y))
+        seen = min(min(min(a, b), min(c, d)), min(load(points, _VALUE + i), 1))
+        store(work, i, blend(a, b, c, d, x - floor(x), y - floor(y)) * seen)
+        store(work, _COUNT + i, seen)
+
+
+@njit(inline="always")
+def _weigh(own: np.ndarray, work: np.ndarray) -> bool:
+    """Turn `work` into errors and weights, if the cell has enough points. Exposure and noise are its own."""
+    counts = sum_o = sum_s = sum_oo = sum_ss = sum_os = usual = spread(0)
+    for i in range(0, _COUNT, LANES):
+        s, seen = load(work, i), load(work, _COUNT + i)
+        o = load(own, _VALUE + i) * seen
+        counts, sum_o, sum_s = counts + seen, sum_o + o, sum_s + s
+        sum_oo, sum_ss, sum_os = sum_oo + o * o, sum_ss + s * s, sum_os + o * s
+    count = total(counts)
+    if count < _POINTS:
+        return False
+    mean_o, mean_s = total(sum_o) / count, total(sum_s) / count
+    variance_o, variance_s = total(sum_oo) / count - mean_o**2 + 1, total(sum_ss) / count - mean_s**2 + 1
+    gain = np.sqrt(variance_o / variance_s)
+    trust = max(total(sum_os) / count - mean_o * mean_s, 0) ** 2 / (variance_o * variance_s)
+    for i in range(0, _COUNT, LANES):
+        error = (load(own, _VALUE + i) - mean_o - gain * (load(work, i) - mean_s)) * load(work, _COUNT + i)
+        store(work, i, error)
+        usual += abs(error)
+    least = 4 * (total(usual) / count) ** 2 + 1
+    for i in range(0, _COUNT, LANES):
+        gx, gy, doubt = load(own, _ACROSS + i), load(own, _DOWN + i), 2 * load(work, i)
+        store(work, _COUNT + i, load(work, _COUNT + i) * trust / (gx * gx + gy * gy + doubt * doubt + least))
+    return True
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

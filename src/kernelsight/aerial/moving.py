@@ -10,13 +10,15 @@ from kernelsight.aerial.candidates import find_candidates
 from kernelsight.aerial.confirmer import Confirmer, ConfirmerSettings
 from kernelsight.aerial.evidence import patches_in_context, salience
 from kernelsight.aerial.examples import Example, require
-from kernelsight.aerial.poses import distinct
-from kernelsight.aerial.proposer import Proposer, half_turns
+from kernelsight.aerial.poses import apart, distinct
+from kernelsight.aerial.proposer import SAME_PLACE, Proposer, half_turns
 from kernelsight.aerial.speed import creep, is_moving
 from kernelsight.progress import Progress, part_of
 from kernelsight.state import State
 
-_BATCH = 4096
+_CANDIDATES_AT_ONCE, _POSES_AT_ONCE = 4096, 256
+_LEADS_APART = 0.7  # of a length and a width
+_SURE, _STANDING = 0.5, -np.inf  # decisions
 _GATE_WEIGHT = 0.2
 
 
@@ -27,22 +29,43 @@ class MovingFinder:
 
     def decide(self, scene: Scene, budget: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Poses, none on top of another, and a decision for each. `budget` limits the candidates tried."""
-        candidates, coarse = find_candidates(scene, budget), self.proposer.coarse
-        found, decisions = [np.empty((0, 5))], [np.empty(0)]
-        for start in range(0, len(candidates), _BATCH):
-            poses = self.proposer.propose(scene, candidates[start : start + _BATCH])
-            creeps = creep(scene, poses)
-            if not coarse:  # a speck matches the ground that it has left
-                poses, creeps = poses[is_moving(creeps)], creeps[is_moving(creeps)]
-            if len(poses):
-                found.append(poses)
-                decisions.append(self.confirmer.decide(*patches_in_context(scene, poses, creeps, coarse)))
-                if coarse:  # the gate minds the motion alone, which carries over to other cameras
-                    decisions[-1] += _GATE_WEIGHT * self.proposer.gate(salience(scene, poses))[:, 0]
-        poses, decision = np.vstack(found), np.concatenate(decisions)
+        candidates, proposer, coarse = find_candidates(scene, budget), self.proposer, self.proposer.coarse
+        batches = np.split(candidates, range(_CANDIDATES_AT_ONCE, len(candidates), _CANDIDATES_AT_ONCE))
+        starts, odds = map(
+            np.concatenate, zip(*(proposer.sift(scene, each) for each in batches), strict=True)
+        )
+        # A vehicle has several candidates. The likeliest goes first, and the rest only if it leaves doubt.
+        leads = np.full(len(starts), coarse)
+        leads[distinct(starts, odds, _LEADS_APART)] = True
+        poses = proposer.centre(scene, starts[leads], odds[leads])
+        decision = self._confirm(scene, poses)
+        settled, starts, odds = (
+            poses[(decision > _SURE) | (decision == _STANDING)],
+            starts[~leads],
+            odds[~leads],
+        )
+        if len(doubtful := apart(starts, settled, 0.5)):
+            more = proposer.centre(scene, starts[doubtful], odds[doubtful])
+            more = more[apart(more, poses, SAME_PLACE)]
+            more = more[apart(more, poses[decision > _SURE], 0.5)]
+            poses, decision = np.vstack([poses, more]), np.append(decision, self._confirm(scene, more))
+        poses, decision = poses[decision != _STANDING], decision[decision != _STANDING]
         kept = distinct(poses, decision, reach=0.8 if coarse else 0.5)
         kept = kept[scene.on_data(poses[kept])]
         return poses[kept], decision[kept]
+
+    def _confirm(self, scene: Scene, poses: np.ndarray) -> np.ndarray:
+        decision, coarse = np.full(len(poses), _STANDING), self.proposer.coarse
+        for start in range(0, len(poses), _POSES_AT_ONCE):
+            creeps = creep(scene, poses[start : start + _POSES_AT_ONCE])
+            moves = is_moving(creeps) | coarse  # a speck matches the ground that it has left
+            if len(rows := start + np.flatnonzero(moves)):
+                decision[rows] = self.confirmer.decide(
+                    *patches_in_context(scene, poses[rows], creeps[moves], coarse)
+                )
+        if coarse:  # the gate minds the motion alone, which carries over to other cameras
+            decision += _GATE_WEIGHT * self.proposer.gate(salience(scene, poses))[:, 0]
+        return decision
 
     @classmethod
     def fit(
@@ -79,9 +102,8 @@ def _label_proposals(
     patches, contexts, labels = [], [], []
     for example in examples:
         # The gate knows these scenes, so it would pass fewer false alarms than it will on new ones.
-        poses = proposer.propose(
-            example.scene, example.candidates, waived=random.random(len(example.candidates)) < 0.03
-        )
+        waived = random.random(len(example.candidates)) < 0.03
+        poses = proposer.centre(example.scene, *proposer.sift(example.scene, example.candidates, waived))
         vehicle, distance = example.nearest(poses)
         positive = (distance < near) & example.is_aligned(poses, vehicle, degrees)
         positive[positive] = example.moving[vehicle[positive]]

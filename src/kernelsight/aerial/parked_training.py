@@ -13,12 +13,15 @@ from kernelsight.aerial.examples import Example, require
 from kernelsight.aerial.parked import ParkedFinder, centre
 from kernelsight.aerial.poses import ANGLE, LENGTH, car_poses, corrected, corrections, rescale
 from kernelsight.aerial.proposer import half_turns
-from kernelsight.aerial.scan import ANGLES, Scanner, scan_patches, scan_pool
+from kernelsight.aerial.scan import ANGLES, WINDOW_SHAPE, Scanner, scan_patches
+from kernelsight.features.haar import Haar
+from kernelsight.features.haar_pool import SHAPES
 from kernelsight.learning.cascade import CascadeClassifier
 from kernelsight.learning.perceptron import Perceptron
 from kernelsight.progress import Progress, part_of
 
 _SCANNED_SCENES = 60
+_POOL_SIZE = 2500
 _CASCADE_STAGES = (4, 3)
 _NEEDS_GROUND = ("windows off the vehicles", "Add clips with more varied ground")
 
@@ -69,6 +72,13 @@ def _as_cars(example: Example, poses: np.ndarray) -> np.ndarray:
     return car_poses(poses[:, :2], poses[:, ANGLE], example.scene.vehicle_length)
 
 
+def _scan_pool(random: np.random.Generator) -> Haar:
+    """A sample of the upright features with one marked rectangle, which is all that the scan computes."""
+    pool = Haar(pool="whole", patch_shape=WINDOW_SHAPE, normalize=False)
+    simple = np.array([not shape.tilted and not any(shape.also_marked) for shape in SHAPES])
+    return pool.select(random.choice(np.flatnonzero(simple[pool.rectangles()[:, 0]]), _POOL_SIZE, False))
+
+
 def _fit_scanner(
     examples: Sequence[Example], scanned: Sequence[Example], count: int, random: np.random.Generator
 ) -> Scanner:
@@ -91,8 +101,9 @@ def _fit_scanner(
             negatives.append(scan_patches(scene, _clear(example, poses)))
         patches, vehicles = np.concatenate(positives + negatives), sum(map(len, positives))
         require(len(patches) - vehicles, *_NEEDS_GROUND)
-        cascade = CascadeClassifier(stages, 0.985, 0.4, 80, scan_pool(random))
-        scanner = Scanner([*scanner.cascades, cascade.fit(patches, np.arange(len(patches)) < vehicles)])
+        cascade = CascadeClassifier(stages, 0.985, 0.4, 80, _scan_pool(random))
+        cascade.fit(patches, np.arange(len(patches)) < vehicles)
+        scanner = Scanner([*scanner.cascades, cascade.get_state()])
     return scanner
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from kernelsight.aerial.warping import blend
-from kernelsight.lanes import LANES, floor, load, load_squares, multiply_add, store
+from kernelsight.lanes import LANES, floor, load, load_squares, multiply_add, prefetch, store
 
 X, Y, ANGLE, LENGTH, WIDTH = range(5)
 CAR_ASPECT = 0.48
@@ -15,6 +15,7 @@ PATCH_SHAPE = (32, 24)
 # The part of a patch that its vehicle fills. The rest shows the road and the shadow.
 _ROWS_PER_LENGTH = 20.0
 _COLUMNS_PER_WIDTH = 11.0
+_MOST_FETCHED_PX = 30.0
 _SIZE_LIMITS = np.array([[0.55, 0.6 * CAR_ASPECT], [4.5, 2.5 * CAR_ASPECT]])
 
 
@@ -74,7 +75,9 @@ def stepped(poses: np.ndarray, steps: np.ndarray, vehicle_length: float) -> np.n
 
 def patch_steps(poses: np.ndarray, shrink: int) -> np.ndarray:
     """The pixels between the rows, and between the columns, of each pose's patch."""
-    return poses[:, LENGTH:] * shrink / (_ROWS_PER_LENGTH, _COLUMNS_PER_WIDTH)
+    return np.column_stack(
+        [poses[:, LENGTH] * (shrink / _ROWS_PER_LENGTH), poses[:, WIDTH] * (shrink / _COLUMNS_PER_WIDTH)]
+    )
 
 
 def cut_patches(image: np.ndarray, poses: np.ndarray, shrink: int = 1) -> np.ndarray:
@@ -93,10 +96,22 @@ def sample_grids(
     size = len(poses) * rows * columns
     samples = np.empty(size + LANES, np.float32)
     samples[size:] = 0
+    fill_grids(image, poses, steps, (rows, columns), samples[:size].reshape(len(poses), rows * columns), 0)
+    return samples[:size].reshape(len(poses), rows, columns)
+
+
+def fill_grids(
+    image: np.ndarray,
+    poses: np.ndarray,
+    steps: np.ndarray,
+    shape: tuple[int, int],
+    out: np.ndarray,
+    start: int,
+) -> None:
+    """Like `sample_grids`, into each row of `out` from `start`. It writes whole lanes."""
     if min(image.shape) < 2:
         image = np.pad(image, (0, 1), "edge")
-    _sample(*map(np.ascontiguousarray, (image, poses, steps)), _grid(rows, columns), rows * columns, samples)
-    return samples[:size].reshape(len(poses), rows, columns)
+    _sample(*map(np.ascontiguousarray, (image, poses, steps)), _grid(*shape), out, start)
 
 
 @lru_cache(maxsize=64)
@@ -108,12 +123,16 @@ def _grid(rows: int, columns: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _sample(
-    image: np.ndarray, poses: np.ndarray, steps: np.ndarray, grid: np.ndarray, size: int, out: np.ndarray
+    image: np.ndarray, poses: np.ndarray, steps: np.ndarray, grid: np.ndarray, out: np.ndarray, start: int
 ) -> None:
-    height, width = image.shape
+    (height, width), size = image.shape, grid.shape[1] - LANES
     for n in range(len(poses)):
         x, y, cos, sin = poses[n, X], poses[n, Y], np.cos(poses[n, ANGLE]), np.sin(poses[n, ANGLE])
         along, across = steps[n, 0], steps[n, 1]
+        if n + 1 < len(poses):
+            # The grid's first sample is a corner.
+            reach = max(-grid[0, 0] * steps[n + 1, 0], -grid[1, 0] * steps[n + 1, 1])
+            _fetch(image, int(poses[n + 1, X]), int(poses[n + 1, Y]), int(min(reach, _MOST_FETCHED_PX)) + 2)
         for i in range(0, size, LANES):
             rows, columns = load(grid, i), load(grid, grid.shape[1] + i)
             xs = min(
@@ -124,26 +143,56 @@ def _sample(
             )
             left, top = min(floor(xs), width - 2), min(floor(ys), height - 2)
             a, b, c, d = load_squares(image, left, top)
-            store(out, n * size + i, blend(a, b, c, d, xs - left, ys - top))
+            store(out, n * out.shape[1] + start + i, blend(a, b, c, d, xs - left, ys - top))
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _fetch(image: np.ndarray, x: int, y: int, reach: int) -> None:
+    """Waiting for each row of a large image in turn would take as long as sampling it."""
+    for row in range(y - reach, y + reach + 1):
+        prefetch(image, row * image.shape[1] + x - reach)
+        prefetch(image, row * image.shape[1] + x + reach)
 
 
 def distinct(poses: np.ndarray, scores: np.ndarray, reach: float) -> np.ndarray:
     """Indices, best first, of the poses with no better one within `reach` of a length and a width."""
+    return _unrivalled(poses, np.argsort(-scores, kind="stable"), reach, len(poses))
+
+
+def apart(poses: np.ndarray, others: np.ndarray, reach: float) -> np.ndarray:
+    """Indices of the poses with none of the `others` within `reach`."""
+    both = np.vstack([others, poses])
+    kept = _unrivalled(both, np.arange(len(both)), reach, len(others)) - len(others)
+    return kept[kept >= 0]
+
+
+def _unrivalled(poses: np.ndarray, order: np.ndarray, reach: float, rivals: int) -> np.ndarray:
+    """Only the first `rivals` poses can put others out."""
     if not len(poses):
-        return np.empty(0, np.int64)
+        return order
     # Rivals lie in adjacent cells of a grid, which has an empty rim.
-    places = poses[:, :2] - poses[:, :2].min(0)
-    side = max(reach * (poses[:, LENGTH] + poses[:, WIDTH]).max(), places.max() / np.sqrt(4 * len(poses)), 1)
-    columns, rows = (places / side).astype(np.int64).T + 1
+    x, y = (each - each.min() for each in poses.T[:2])
+    side = max(
+        reach * (poses[:, LENGTH] + poses[:, WIDTH]).max(),
+        np.sqrt(x.max() * y.max() / 4 / len(x)),
+        max(x.max(), y.max()) / len(x),
+        1,
+    )
+    columns, rows = ((each / side).astype(np.int64) + 1 for each in (x, y))
     pitch = columns.max() + 2
     first = np.full((rows.max() + 2) * pitch, -1)
-    order = np.argsort(-scores, kind="stable")
-    return _suppress(np.ascontiguousarray(poses), order, rows * pitch + columns, first, pitch, reach)
+    return _suppress(np.ascontiguousarray(poses), order, rows * pitch + columns, first, pitch, reach, rivals)
 
 
 @njit(cache=True, nogil=True)
 def _suppress(
-    poses: np.ndarray, order: np.ndarray, cells: np.ndarray, first: np.ndarray, pitch: int, reach: float
+    poses: np.ndarray,
+    order: np.ndarray,
+    cells: np.ndarray,
+    first: np.ndarray,
+    pitch: int,
+    reach: float,
+    rivals: int,
 ) -> np.ndarray:
     """The poses kept in each cell form a list, from `first` through `following` to -1."""
     following, count = np.empty_like(order), 0
@@ -152,19 +201,20 @@ def _suppress(
         for k in range(9):
             j = first[cells[i] + (k // 3 - 1) * pitch + k % 3 - 1]
             while j >= 0 and not covered:
-                covered = _covers(poses[i], poses[j], reach) or _covers(poses[j], poses[i], reach)
+                covered = _covers(poses, i, j, reach) or _covers(poses, j, i, reach)
                 j = following[j]
         if not covered:
-            following[i], first[cells[i]] = first[cells[i]], i
             order[count], count = i, count + 1
+        if not covered and i < rivals:
+            following[i], first[cells[i]] = first[cells[i]], i
     return order[:count]
 
 
-@njit(cache=True, nogil=True)
-def _covers(pose: np.ndarray, other: np.ndarray, reach: float) -> bool:
-    right, down = other[X] - pose[X], other[Y] - pose[Y]
-    if right**2 + down**2 > reach**2 * (pose[LENGTH] ** 2 + pose[WIDTH] ** 2):
+@njit(cache=True, nogil=True, forceinline=True)
+def _covers(poses: np.ndarray, own: int, other: int, reach: float) -> bool:
+    right, down = poses[other, X] - poses[own, X], poses[other, Y] - poses[own, Y]
+    length, width = reach * poses[own, LENGTH], reach * poses[own, WIDTH]
+    if right**2 + down**2 > length**2 + width**2:
         return False
-    cos, sin = np.cos(pose[ANGLE]), np.sin(pose[ANGLE])
-    along, across = right * cos + down * sin, down * cos - right * sin
-    return abs(along) < reach * pose[LENGTH] and abs(across) < reach * pose[WIDTH]
+    cos, sin = np.cos(poses[own, ANGLE]), np.sin(poses[own, ANGLE])
+    return abs(right * cos + down * sin) < length and abs(down * cos - right * sin) < width

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelsight.aerial.background import Scene
-from kernelsight.aerial.evidence import close_look, glimpse, sketch
+from kernelsight.aerial.evidence import close_look, glimpse, sketch, unrest
 from kernelsight.aerial.examples import Example
+from kernelsight.aerial.layers import Network
 from kernelsight.aerial.poses import corrected, corrections, distinct, stepped
 from kernelsight.learning.perceptron import Perceptron
 from kernelsight.state import State
 
-STEPS = 3
+SAME_PLACE = 0.15  # of a length and a width
 
 _SIEVE_LOG_ODDS = -4.0
 _GATE_LOG_ODDS = -4.0
 _COARSE_GATE_LOG_ODDS = -3.0
-_SAME_PLACE = 0.15  # of a length and a width
+_BOTH_LOG_ODDS = -6.5
+_AT_REST = (0.25, 0.33, 0.33)  # the `unrest` up to which a pose takes no first, second or third step
+_BATCH = 512
 _ARRIVED = 0.25  # after a step with no larger `corrections`, another changes nothing that matters
 _GATE_SAMPLES = 90_000
 _STEP_SAMPLES = 90_000
@@ -33,22 +36,37 @@ class Proposer:
     stepper: Perceptron
     coarse: bool
 
-    def propose(self, scene: Scene, candidates: np.ndarray, waived: np.ndarray | bool = False) -> np.ndarray:
-        """Candidates come in pairs. `waived` marks those that pass whatever the sieve and the gate say."""
-        sifted = (self.sieve(sketch(scene, candidates[::2]))[:, 0] > _SIEVE_LOG_ODDS).repeat(2) | waived
-        poses, waived = candidates[sifted], np.broadcast_to(waived, len(candidates))[sifted]
-        odds = self.gate(glimpse(scene, poses, self.coarse))[:, 0]
-        passed = (odds > (_COARSE_GATE_LOG_ODDS if self.coarse else _GATE_LOG_ODDS)) | waived
-        poses, odds = poses[passed], odds[passed]
-        going = np.ones(len(poses), bool)
-        for _ in range(STEPS):
+    def sift(
+        self, scene: Scene, candidates: np.ndarray, waived: np.ndarray | bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Those that pass the sieve and the gate, or are `waived`, and their log odds. They come paired."""
+        first = self.sieve(sketch(scene, candidates[::2]))[:, 0].repeat(2)
+        kept, waived = np.flatnonzero((first > _SIEVE_LOG_ODDS) | waived), np.broadcast_to(waived, len(first))
+        odds = self.gate(glimpse(scene, candidates.take(kept, 0), self.coarse))[:, 0]
+        least = (
+            _COARSE_GATE_LOG_ODDS if self.coarse else np.maximum(_GATE_LOG_ODDS, _BOTH_LOG_ODDS - first[kept])
+        )
+        passed = (odds > least) | waived[kept]
+        return candidates[kept[passed]], odds[passed]
+
+    def centre(self, scene: Scene, poses: np.ndarray, odds: np.ndarray) -> np.ndarray:
+        """Step them onto their vehicles. Of those that meet, the likeliest goes on."""
+        poses, going = poses.copy(), np.ones(len(poses), bool)
+        for at_rest in _AT_REST:
+            alive = np.ones(len(poses), bool)
+            if not self.coarse:  # a speck matches the ground that it has left
+                alive[going] = unrest(scene, poses[going]) > at_rest
+            rows = np.flatnonzero(going & alive)
+            for start in range(0, len(rows), _BATCH):
+                some = poses[batch := rows[start : start + _BATCH]]
+                steps = self.stepper(close_look(scene, some))
+                poses[batch] = stepped(some, steps, scene.vehicle_length)
+                going[batch] = np.abs(steps.T.copy()).max(0) > _ARRIVED
+            # In their old order, near poses follow each other and share the cache.
+            kept = np.flatnonzero(alive)[np.sort(distinct(poses[alive], odds[alive], SAME_PLACE))]
+            poses, odds, going = poses[kept], odds[kept], going[kept]
             if not going.any():
                 break
-            steps = self.stepper(close_look(scene, poses[going]))
-            poses[going] = stepped(poses[going], steps, scene.vehicle_length)
-            going[going] = np.abs(steps).max(1) > _ARRIVED
-            kept = distinct(poses, odds, _SAME_PLACE)
-            poses, odds, going = poses[kept], odds[kept], going[kept]
         return poses
 
     @classmethod
@@ -64,7 +82,7 @@ class Proposer:
 
     @classmethod
     def from_state(cls, state: State) -> "Proposer":
-        sieve, gate, stepper = (Perceptron.from_state(state[name]) for name in _NETWORKS)
+        sieve, gate, stepper = (Network.from_state(state[name]) for name in _NETWORKS)
         return cls(sieve, gate, stepper, state["coarse"])
 
 

@@ -11,21 +11,19 @@ from numba import njit
 
 from kernelsight.aerial.background import Scene
 from kernelsight.aerial.poses import PATCH_SHAPE, car_poses, cut_patches, distinct, patch_steps, sample_grids
-from kernelsight.features.haar import Haar
-from kernelsight.features.haar_pool import SHAPES, lookups
+from kernelsight.features.haar_pool import lookups
 from kernelsight.lanes import LANES, floor, load, multiply_add, root, spread, store, total, with_sign
-from kernelsight.learning.cascade import CascadeClassifier
 from kernelsight.state import State
 
 ANGLES = np.arange(8) * np.pi / 8
 SHRINK = 2
+WINDOW_SHAPE = PATCH_SHAPE[0] // SHRINK, PATCH_SHAPE[1] // SHRINK
 
-_ROWS, _COLUMNS = PATCH_SHAPE[0] // SHRINK, PATCH_SHAPE[1] // SHRINK
+_ROWS, _COLUMNS = WINDOW_SHAPE
 _ROW_STRIDE = 2
 _WINDOWS = 8 * LANES  # in a row of a strip of the turned image, whose sums are then exact in float32
 _PITCH = _WINDOWS + LANES
 _RAMP = np.arange(LANES, dtype=np.float32)
-_POOL_SIZE = 2500
 _MEAN_AND_HALF_RISE = np.array([[0.5, -0.5], [0.5, 0.5]])
 _SPREAD_FLOOR = 0.05  # in contrasts
 
@@ -37,18 +35,14 @@ def scan_patches(scene: Scene, poses: np.ndarray) -> np.ndarray:
     return patches / (patches.std((1, 2), keepdims=True) + np.float32(_SPREAD_FLOOR * scene.contrast))
 
 
-def scan_pool(random: np.random.Generator) -> Haar:
-    """A sample of the upright features with one marked rectangle, which is all that the scan computes."""
-    pool = Haar(pool="whole", patch_shape=(_ROWS, _COLUMNS), normalize=False)
-    simple = np.array([not shape.tilted and not any(shape.also_marked) for shape in SHAPES])
-    return pool.select(random.choice(np.flatnonzero(simple[pool.rectangles()[:, 0]]), _POOL_SIZE, False))
-
-
 @dataclass(frozen=True)
 class Scanner:
-    """A window survives if every cascade accepts it. Their features come from `scan_pool`."""
+    """A window survives if every cascade accepts it.
 
-    cascades: Sequence[CascadeClassifier]
+    They are states of `CascadeClassifier`, whose features are upright and have one marked rectangle.
+    """
+
+    cascades: Sequence[State]
 
     def scan(self, scene: Scene) -> np.ndarray:
         """Car-sized poses of the survivors, best first, less those next to a better one."""
@@ -58,11 +52,11 @@ class Scanner:
         return poses[distinct(poses, scores, reach=0.25)]
 
     def get_state(self) -> State:
-        return {"cascades": [cascade.get_state() for cascade in self.cascades]}
+        return {"cascades": list(self.cascades)}
 
     @classmethod
     def from_state(cls, state: State) -> "Scanner":
-        return cls([CascadeClassifier.from_state(cascade, Haar) for cascade in state["cascades"]])
+        return cls(state["cascades"])
 
     def _scan_at(
         self, image: np.ndarray, angle: float, length: float, least: float
@@ -96,16 +90,12 @@ class Scanner:
         """Each stump's eight corners and its numbers, then each stage's last stump and its threshold."""
         corners, stumps = [], []
         for cascade in self.cascades:
-            assert isinstance(cascade.features_, Haar)
-            places, weights = lookups(cascade.features_.rectangles(), _ROWS, _COLUMNS)
-            for stage in cascade.stages_:
-                corners.append(places[stage.features, :2].reshape(-1, 8))
-                stumps.append(
-                    np.column_stack(
-                        [weights[stage.features], -stage.thresholds, stage.outputs @ _MEAN_AND_HALF_RISE]
-                    )
-                )
-        thresholds = np.concatenate([cascade.thresholds_ for cascade in self.cascades])
+            places, weights = lookups(cascade["pools"]["features_"]["features"], _ROWS, _COLUMNS)
+            for stage in cascade["stages"]:
+                chosen, outputs = stage["features"], stage["outputs"] @ _MEAN_AND_HALF_RISE
+                corners.append(places[chosen, :2].reshape(-1, 8))
+                stumps.append(np.column_stack([weights[chosen], -stage["thresholds"], outputs]))
+        thresholds = np.concatenate([cascade["thresholds"] for cascade in self.cascades])
         # The kernel checks no bounds, and the cascades may have come from a damaged file.
         if len(thresholds) != len(stumps) or np.vstack(corners).max() >= (_ROWS + 1) * (_COLUMNS + 1):
             raise ValueError("The model's cascades don't fit the scan. Train it again.")

@@ -208,7 +208,7 @@ def _measure(part: Part, scaled: tuple[Scene, float] | None, length: float) -> n
     """The lengths and the speeds of the sure vehicles in a search that assumes `length`."""
     if scaled is None:
         return np.empty((2, 0))
-    scene, step = replace(scaled[0], vehicle_length=length / scaled[1]), scaled[1]
+    scene, step = scaled[0].at_length(length / scaled[1]), scaled[1]
     poses, scores = part.search(scene, _CANDIDATES_A_TRIAL)
     poses = poses[scores > _SURE]
     seen = speeds(creep(scene, poses)) if len(scene.adjacent) else np.zeros(len(poses))

@@ -195,9 +195,9 @@ def _calibrate(
     decisions, hits = map(np.concatenate, zip(*(each.labelled_decisions() for each in pooled), strict=True))
     part = Part(finder, fit_sigmoid(decisions, hits))
     card = {
-        "haar_features": len(finder.confirmer.haar.rectangles()),
-        "kernels_kept": int(np.count_nonzero(finder.confirmer.gmkl.kernel_weights_)),
-        "support_vectors": int(finder.confirmer.gmkl.n_support_.sum()),
+        "haar_features": len(finder.confirmer.haar["features"]),
+        "kernels_kept": int(np.count_nonzero(finder.confirmer.machine.weights)),
+        "support_vectors": len(finder.confirmer.machine.vectors),
         "validation": [
             {"left_out": name} | _figures(fold, part, recipe.standing)
             for name, fold in zip([*folds, "pooled"], [*verdicts, pooled], strict=True)
