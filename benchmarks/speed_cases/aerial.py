@@ -138,13 +138,18 @@ def training(frames):
     return Timing(f"{frames} frames", seconds, timed(train)[1], peak)
 
 
+def short_and_long(footage):
+    """The second spreads the survey and the report, which the peer does without."""
+    return footage, footage._replace(frames=10 * FRAMES)
+
+
 PEER, ONE_THREAD = "OpenCV and NumPy", "ours on one thread"
-USUAL = Footage("KIT"), Footage("KIT", frames=10 * FRAMES)
+USUAL = short_and_long(Footage("KIT"))
 CASES = [
     Case("Aerial, a megapixel", "API", through_api, USUAL, PEER, 4),
     Case("Aerial, a megapixel", "command", through_command, USUAL, PEER, 4),
     *(
-        Case(f"Aerial, a megapixel, {name}", "API", through_api, (footage,), PEER, 4)
+        Case(f"Aerial, a megapixel, {name}", "API", through_api, short_and_long(footage), PEER, 4)
         for name, footage in (
             ("PNG", Footage("KIT", format="png")),
             ("large cars", Footage("simulated", 60, "tif")),
