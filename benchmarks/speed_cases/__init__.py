@@ -8,6 +8,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numba
+
+THREADS = numba.get_num_threads()
+
 _RSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -36,6 +40,17 @@ class Case(NamedTuple):
 
 def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_BYTES / 1e6
+
+
+def against_one_thread(size: str, seconds: Callable[[], float], rounds: int = 2) -> Timing:
+    """All threads and one thread take turns, so that neither alone pays for a process's first run."""
+    times: dict[int, list[float]] = {THREADS: [], 1: []}
+    peak = 0.0
+    for threads in [*times] * rounds:
+        numba.set_num_threads(threads)
+        times[threads].append(seconds())
+        peak = peak or peak_mb()
+    return Timing(size, min(times[THREADS]), min(times[1]), peak)
 
 
 def command(*arguments: object, **environment: str) -> tuple[float, float]:

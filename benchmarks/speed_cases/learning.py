@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numba
 import numpy as np
 from common import DATA, timed
 from gmkl_baseline import lbfgs_gmkl, objective_and_gradient, vehicle_patches
@@ -24,7 +23,7 @@ from sklearn.svm import SVC
 from kernelsight import CascadeClassifier, GMKLClassifier, Haar, Kernel, SimpleMKLClassifier, kernel_family
 from kernelsight.learning.kernel_sums import transposed
 from kernelsight.learning.kernels import KernelSet
-from speed_cases import Case, Timing, peak_mb
+from speed_cases import Case, Timing, against_one_thread, peak_mb
 
 C = 10.0
 # Past this, the MKL baselines' whole matrices take minutes and many gigabytes.
@@ -221,12 +220,15 @@ def cascade(n_samples: int) -> tuple:
 
 def threads(setting: Callable, n_samples: int) -> Timing:
     model, X, y = setting(n_samples)
-    timing = time_fit(model, X, y)
-    decisions = model.decision_function(X[:200])
-    numba.set_num_threads(1)
-    _, alone = best_time(lambda: model.fit(X, y))
-    check_close(decisions, model.decision_function(X[:200]), 0)
-    return timing._replace(peer=alone)
+    decisions = []
+
+    def fit() -> float:
+        seconds = timed(lambda: model.fit(X, y))[1]
+        decisions.append(model.decision_function(X[:200]))
+        check_close(decisions[0], decisions[-1], 0)
+        return seconds
+
+    return against_one_thread(f"{len(X):,}", fit)
 
 
 def rows(work: str, measure: Callable, peer: str, floor: float, *inputs: tuple) -> list[Case]:

@@ -15,11 +15,10 @@ from common import DATA, OUTPUT, timed
 
 from kernelsight import TrafficDetector, detect_into, read_frames, train_traffic
 from kernelsight.traffic.training import TrainingSettings
-from speed_cases import Case, Timing, command, peak_mb
+from speed_cases import THREADS, Case, Timing, against_one_thread, command, peak_mb
 
 TOLL_ROAD = DATA / "traffic/tollroad"
 ADAPTED_FROM = 200
-THREADS = numba.get_num_threads()
 
 
 def yolo(threads):
@@ -77,19 +76,20 @@ def at_size(clip, size):
 
 
 def on_two_threads(clip):
-    return Timing(*adapted(clip), None, peak_mb())._replace(peer=adapted(clip, threads=1)[1])
+    frames = f"{read_frames(clip).frame_count} frames"
+    return against_one_thread(frames, lambda: adapted(clip, threads=numba.get_num_threads())[1])
 
 
 def training(photos):
-    train = partial(train_traffic, settings=TrainingSettings(scenes=10 * photos, samples=5 * photos))
+    """With all 900 photos, these are the default settings."""
+    settings = TrainingSettings(scenes=10 * photos, samples=40 * photos // 9)
     with tempfile.TemporaryDirectory() as folder:
         for kind in "car", "bus", "background":
             (Path(folder) / kind).mkdir()
-            for photo in sorted((DATA / "traffic/generic-ccby" / kind).iterdir())[: photos // 3]:
+            for photo in sorted((DATA / "traffic/generic-ccby" / kind).iterdir())[:: 900 // photos]:
                 (Path(folder) / kind / photo.name).symlink_to(photo)
-        ours, peak = timed(lambda: train(folder), 2)[1], peak_mb()
-        numba.set_num_threads(1)
-        return Timing(f"{photos} photos", ours, timed(lambda: train(folder))[1], peak)
+        train = partial(train_traffic, folder, settings=settings)
+        return against_one_thread(f"{photos} photos", lambda: timed(train)[1], 2 if photos < 900 else 1)
 
 
 NOON, MORNING, JAM = (TOLL_ROAD / name for name in ("day-noon", "day-morning", "day-rain-jam"))
@@ -107,5 +107,6 @@ CASES = [
         "Traffic, large frames", "API", partial(at_size, NOON), ((1280, 720), (1920, 1080)), "640x480", 1 / 3
     ),
     Case("Traffic, two threads", "API", on_two_threads, (MORNING,), "one thread", 1.6),
-    Case("Traffic training, two threads", "API", training, (90,), "one thread", 1.6),
+    Case("Traffic, two threads, queue in rain", "API", on_two_threads, (JAM,), "one thread", 1.6),
+    Case("Traffic training, two threads", "API", training, (90, 900), "one thread", 1.6),
 ]

@@ -18,6 +18,7 @@ from kernelsight.features.crops import (
 from kernelsight.features.geometric_blur import GeometricBlur
 from kernelsight.features.phog import PHOG, finest_cells
 from kernelsight.features.phow import PHOW
+from kernelsight.parallel import one_blas_thread
 from kernelsight.state import State
 
 _PHOGS = (PHOG(180), PHOG(360))
@@ -64,7 +65,8 @@ class Descriptors(PyramidDescriptor):
             PHOW(color=True, random_state=seed),
             GeometricBlur(random_state=seed),
         )
-        self.word_pyramids_ = [pyramid.fit(crops) for pyramid in pyramids]
+        with one_blas_thread():
+            self.word_pyramids_ = [pyramid.fit(crops) for pyramid in pyramids]
         return self
 
     def transform(self, X: ArrayLike, needed: ArrayLike | None = None) -> np.ndarray:

@@ -10,6 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
 
 from kernelsight.features.crops import POINTS, Batch, PyramidDescriptor, batches, check_crops, level_slices
 from kernelsight.features.orientations import FAST
@@ -53,7 +54,8 @@ class WordPyramid(PyramidDescriptor):
         axes = np.linalg.eigh(np.cov(samples, rowvar=False, bias=True))[1]
         self.components_ = np.ascontiguousarray(axes[:, : -_COMPONENTS - 1 : -1], dtype=np.float32)
         means = KMeans(self.n_words, init="random", n_init=1, max_iter=20, random_state=random)
-        with warnings.catch_warnings():
+        # On more threads, k-means would sum in another order.
+        with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
             # Plain crops have fewer distinct points than words, which only leaves some words unused.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self.words_ = means.fit(samples @ self.components_).cluster_centers_

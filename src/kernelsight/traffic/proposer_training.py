@@ -55,7 +55,10 @@ class ProposerTraining:
             fresh = self.beside(
                 partial(self._draw_examples, self.proposer if done >= _BLIND_ROUNDS else None)
             )
-            self._held = [np.concatenate(pair) for pair in zip(self._held, fresh, strict=True)]
+            for held, more in zip(self._held, fresh, strict=True):
+                # In place: it grows to a gigabyte, and between rounds there is no view of it.
+                held.resize((len(held) + len(more), held.shape[1]), refcheck=False)
+                held[len(held) - len(more) :] = more
 
     def beside(self, work: Callable[[], T]) -> T:
         """Do some work during a round of training."""
