@@ -48,6 +48,13 @@ def test_each_blob_of_motion_gives_one_pair_of_candidates(length):
     assert found[::2, :2] == pytest.approx(np.column_stack([x, y]), abs=1)
 
 
+def test_a_scene_outlasts_the_next_one(flight_images):
+    scene = build_scene(flight_images[0], flight_images[1:3], [np.eye(3)] * 2, [1, 2], 20)
+    adjacent = scene.adjacent.copy()
+    build_scene(flight_images[0], flight_images[3:5], [np.eye(3)] * 2, [1, 2], 20)
+    assert np.array_equal(scene.adjacent, adjacent)
+
+
 def test_ground_that_is_not_shared_gives_no_candidates(flight_images):
     image = flight_images[0]
     shift = np.array([[1.0, 0, 100], [0, 1, 0], [0, 0, 1]])

@@ -1,5 +1,7 @@
 """A frame against the median of its registered neighbours."""
 
+import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +16,7 @@ from kernelsight.features.median import NO_DATA, medians
 from kernelsight.features.no_data import filled, gaps
 
 _SAMPLE_STEP = 8
+_scratch = threading.local()
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,14 @@ class Scene:
         return shared if shared.any() else ~shared
 
 
+def scratch_stack(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Room for layers, until this thread asks again. Fresh memory would take as long to map as to fill."""
+    size = count * math.prod(shape)
+    if len(getattr(_scratch, "pixels", ())) <= size:
+        _scratch.pixels = np.empty(size + 1, np.uint8)
+    return _scratch.pixels[:size].reshape(count, *shape)
+
+
 def build_scene(
     image: np.ndarray,
     neighbours: Sequence[np.ndarray],
@@ -87,7 +98,7 @@ def build_scene(
     vehicle_length: float,
 ) -> Scene:
     """`homographies` map each neighbour onto `image`. Neighbours come nearest in time first."""
-    stack = np.empty((len(neighbours), *image.shape), np.uint8)
+    stack = scratch_stack(len(neighbours), image.shape)
     for layer, neighbour, homography in zip(stack, neighbours, homographies, strict=True):
         warp_by_homography(neighbour, homography, layer)
     return registered_scene(image, stack, lags, vehicle_length)

@@ -5,10 +5,10 @@ import numpy as np
 from numba import njit
 
 from kernelsight.aerial.background import Scene
-from kernelsight.aerial.poses import LENGTH, PATCH_SHAPE, cut_patches, fill_grids, patch_steps, sample_grids
+from kernelsight.aerial.poses import LENGTH, PATCH_SHAPE, cut_patches, fill_grids, patch_steps
 from kernelsight.aerial.speed import travel
 from kernelsight.features.hog_values import hog_values
-from kernelsight.lanes import LANES, load, multiply_add, spread, store, total
+from kernelsight.lanes import LANES, load, multiply_add, root, spread, store, total
 
 _HOG_VALUES = 576
 _HALF_PATCH, _QUARTER_PATCH = (PATCH_SHAPE[0] * PATCH_SHAPE[1] // shrink**2 for shrink in (2, 4))
@@ -43,27 +43,22 @@ def close_look(scene: Scene, poses: np.ndarray) -> np.ndarray:
 
 def unrest(scene: Scene, poses: np.ndarray) -> np.ndarray:
     """How much each differs from the less alike adjacent frame, in its own spreads a key frame interval."""
-    steps = poses[:, LENGTH:] / (7, 4)
-    own, *others = (_rows(sample_grids(each, poses, steps, 8, 4)) for each in (scene.image, *scene.adjacent))
-    changes = [_deviation(other - own) / abs(lag) for other, lag in zip(others, scene.lags, strict=True)]
-    return np.max(changes, axis=0) / (_deviation(own) + _LEAST_SPREAD * scene.contrast)
+    steps, rows = poses[:, LENGTH:] / (7, 4), np.empty((len(poses), 3, 32), np.float32)
+    for k, image in enumerate((scene.image, *scene.adjacent)):
+        fill_grids(image, poses, steps, (8, 4), rows.reshape(-1, 3 * 32), 32 * k)
+    return _unrest(rows, np.abs(scene.lags, dtype=float), _LEAST_SPREAD * scene.contrast)
 
 
 def patches_in_context(
     scene: Scene, poses: np.ndarray, creeps: np.ndarray, coarse: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The paper's patches, and for each what the neighbouring frames say about it."""
-    patches = cut_patches(scene.image, poses)
-    unit = _deviation(_rows(patches))[:, None] + _LEAST_SPREAD * scene.contrast
-    sizes = np.log(poses[:, LENGTH:] / scene.vehicle_length)
-    scalars = np.column_stack([sizes, np.log(unit / scene.contrast), creeps, travel(scene, poses)])
-    if coarse:
-        return patches, np.hstack([salience(scene, poses), scalars], dtype=np.float32)
-    background = cut_patches(scene.background, poses)
-    change, motion = _pool(np.abs(patches - background)), _rows(cut_patches(scene.motion, poses, 4))
-    texture = _pool(np.abs(np.diff(background, axis=2, append=background[:, :, -1:])))
-    maps = np.sqrt(np.hstack([change, motion, texture]) / unit)
-    return patches, np.hstack([maps, scalars], dtype=np.float32)
+    patches, maps = cut_patches(scene.image, poses), 3 * _QUARTER_PATCH
+    rows = _ending_in_sizes(scene, poses, maps)
+    fill_grids(scene.motion, poses, patch_steps(poses, 4), _shape(4), rows, _QUARTER_PATCH)
+    _in_context(patches, cut_patches(scene.background, poses), rows, scene.contrast)
+    seen = [salience(scene, poses), rows[:, maps:]] if coarse else [rows]
+    return patches, np.hstack([*seen, creeps, travel(scene, poses)], dtype=np.float32)
 
 
 def salience(scene: Scene, poses: np.ndarray) -> np.ndarray:
@@ -87,7 +82,7 @@ def looks(scene: Scene, poses: np.ndarray) -> np.ndarray:
 def patches_alone(scene: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Like `patches_in_context`, from the frame alone: HOG cannot tell light from dark, or size."""
     patches, rows = cut_patches(scene.image, poses), _ending_in_sizes(scene, poses, _HALF_PATCH)
-    rows[:, :_HALF_PATCH] = _pool(patches, 2)
+    rows[:, :_HALF_PATCH] = _halved(patches)
     _standardize(rows, 0, _HALF_PATCH, 0, 0, scene.contrast)
     return patches, rows
 
@@ -96,10 +91,13 @@ def _with_glimpse(scene: Scene, poses: np.ndarray, start: int) -> np.ndarray:
     """Rows that are still empty up to `start`."""
     rows = _ending_in_sizes(scene, poses, start + 2 * _HALF_PATCH + _QUARTER_PATCH)
     for k, (image, shrink) in enumerate(((scene.image, 2), (scene.background, 2), (scene.motion, 4))):
-        shape = PATCH_SHAPE[0] // shrink, PATCH_SHAPE[1] // shrink
-        fill_grids(image, poses, patch_steps(poses, shrink), shape, rows, start + k * _HALF_PATCH)
+        fill_grids(image, poses, patch_steps(poses, shrink), _shape(shrink), rows, start + k * _HALF_PATCH)
     _standardize(rows, start, _HALF_PATCH, _HALF_PATCH, _QUARTER_PATCH, scene.contrast)
     return rows
+
+
+def _shape(shrink: int) -> tuple[int, int]:
+    return PATCH_SHAPE[0] // shrink, PATCH_SHAPE[1] // shrink
 
 
 def _ending_in_sizes(scene: Scene, poses: np.ndarray, width: int) -> np.ndarray:
@@ -117,13 +115,9 @@ def _standardize(rows: np.ndarray, start: int, pixels: int, grounds: int, maps: 
     pixels' spread, whose log goes last.
     """
     for n in range(len(rows)):
-        first, sums, squares = n * rows.shape[1] + start, spread(0), spread(0)
-        for at in range(first, first + pixels, LANES):
-            sums += load(rows, at)
-        mean = total(sums) / pixels
-        for at in range(first, first + pixels, LANES):
-            squares = multiply_add(load(rows, at) - mean, load(rows, at) - mean, squares)
-        unit = np.sqrt(total(squares) / pixels) + _LEAST_SPREAD * contrast
+        first = n * rows.shape[1] + start
+        mean, deviation = _moments(rows, first, pixels)
+        unit = deviation + _LEAST_SPREAD * contrast
         for at in range(first, first + grounds, LANES):
             store(rows, at + pixels, load(rows, at) - load(rows, at + pixels))
         for at in range(first, first + pixels + grounds + maps, LANES):
@@ -131,16 +125,68 @@ def _standardize(rows: np.ndarray, start: int, pixels: int, grounds: int, maps: 
         rows[n, -1] = np.log(unit / contrast)
 
 
-def _deviation(rows: np.ndarray) -> np.ndarray:
-    """Several times faster than `std`."""
-    rows = rows - np.einsum("ij->i", rows)[:, None] / rows.shape[1]
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows) / rows.shape[1])
+@njit(cache=True, nogil=True)
+def _unrest(rows: np.ndarray, lags: np.ndarray, least: float) -> np.ndarray:
+    out, size = np.zeros(len(rows)), rows.shape[2]
+    for n in range(len(rows)):
+        own = 3 * n * size
+        for k in range(2):
+            other = own + (k + 1) * size
+            for i in range(0, size, LANES):
+                store(rows, other + i, load(rows, other + i) - load(rows, own + i))
+            out[n] = max(out[n], _moments(rows, other, size)[1] / lags[k])
+        out[n] /= _moments(rows, own, size)[1] + least
+    return out
 
 
-def _pool(patches: np.ndarray, side: int = 4) -> np.ndarray:
-    """Means over squares of `side` pixels."""
+@njit(cache=True, nogil=True, error_model="numpy")
+def _in_context(patches: np.ndarray, grounds: np.ndarray, rows: np.ndarray, contrast: float) -> None:
+    """Fill in the maps on either side of the motion, divide all three by the patch's spread, and take roots.
+
+    They are the means over 4x4 pixels of the patch's difference from its ground, and of that ground's steps.
+    """
+    (height, width), size = PATCH_SHAPE, PATCH_SHAPE[0] * PATCH_SHAPE[1]
+    sums = np.empty((2, width + LANES), np.float32)
+    for n in range(len(patches)):
+        for band in range(height // 4):
+            for x in range(0, width, LANES):
+                change = texture = spread(0)
+                for at in range(n * size + 4 * band * width + x, n * size + 4 * (band + 1) * width, width):
+                    ground = load(grounds, at)
+                    change, texture = (
+                        change + abs(load(patches, at) - ground),
+                        texture + abs(load(grounds, at + 1) - ground),
+                    )
+                store(sums, x, change)
+                store(sums, sums.shape[1] + x, texture)
+            sums[1, width - 1] = 0
+            for k in range(2):
+                for x in range(0, width, 4):
+                    mean = (sums[k, x] + sums[k, x + 1] + sums[k, x + 2] + sums[k, x + 3]) * np.float32(
+                        1 / 16
+                    )
+                    rows[n, 2 * k * _QUARTER_PATCH + (band * width + x) // 4] = mean
+        unit = _moments(patches, n * size, size)[1] + _LEAST_SPREAD * contrast
+        for at in range(n * rows.shape[1], n * rows.shape[1] + 3 * _QUARTER_PATCH, LANES):
+            store(rows, at, root(load(rows, at) / unit))
+        rows[n, -1] = np.log(unit / contrast)
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _moments(values: np.ndarray, first: int, count: int) -> tuple[float, float]:
+    """The mean and the standard deviation of whole lanes."""
+    sums, squares = spread(0), spread(0)
+    for at in range(first, first + count, LANES):
+        sums += load(values, at)
+    mean = total(sums) / count
+    for at in range(first, first + count, LANES):
+        squares = multiply_add(load(values, at) - mean, load(values, at) - mean, squares)
+    return mean, np.sqrt(total(squares) / count)
+
+
+def _halved(patches: np.ndarray) -> np.ndarray:
     count, rows, columns = patches.shape
-    size = (columns // side, count * rows // side)
+    size = (columns // 2, count * rows // 2)
     return cv2.resize(patches.reshape(-1, columns), size, interpolation=cv2.INTER_AREA).reshape(count, -1)
 
 

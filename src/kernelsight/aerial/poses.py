@@ -15,7 +15,7 @@ PATCH_SHAPE = (32, 24)
 # The part of a patch that its vehicle fills. The rest shows the road and the shadow.
 _ROWS_PER_LENGTH = 20.0
 _COLUMNS_PER_WIDTH = 11.0
-_MOST_FETCHED_PX = 30.0
+_ANY_SIZE = np.array([[0, 0], [np.inf, np.inf]])
 _SIZE_LIMITS = np.array([[0.55, 0.6 * CAR_ASPECT], [4.5, 2.5 * CAR_ASPECT]])
 
 
@@ -54,22 +54,25 @@ def corrections(poses: np.ndarray, goals: np.ndarray) -> np.ndarray:
 
 def corrected(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """The inverse of `corrections`."""
-    along, across = (steps[:, :2] / (4, 2) * poses[:, LENGTH:]).T
-    cos, sin = np.cos(poses[:, ANGLE]), np.sin(poses[:, ANGLE])
-    return np.column_stack(
-        [
-            poses[:, X] + along * cos - across * sin,
-            poses[:, Y] + along * sin + across * cos,
-            poses[:, ANGLE] + np.arctan2(steps[:, 2], steps[:, 3] + 1) / 2,
-            poses[:, LENGTH:] * np.exp(steps[:, 4:] / 3),
-        ]
-    )
+    return _corrected(np.array(poses, float, order="C"), np.array(steps, float, order="C"), _ANY_SIZE)
 
 
 def stepped(poses: np.ndarray, steps: np.ndarray, vehicle_length: float) -> np.ndarray:
     """`corrected`, within the sizes that road vehicles have."""
-    poses = corrected(poses, steps)
-    poses[:, LENGTH:] = np.clip(poses[:, LENGTH:], *_SIZE_LIMITS * vehicle_length)
+    return _corrected(poses.copy(), np.array(steps, float, order="C"), _SIZE_LIMITS * vehicle_length)
+
+
+@njit(cache=True, nogil=True)
+def _corrected(poses: np.ndarray, steps: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    for n in range(len(poses)):
+        along, across = steps[n, 0] / 4 * poses[n, LENGTH], steps[n, 1] / 2 * poses[n, WIDTH]
+        cos, sin = np.cos(poses[n, ANGLE]), np.sin(poses[n, ANGLE])
+        poses[n, X] += along * cos - across * sin
+        poses[n, Y] += along * sin + across * cos
+        poses[n, ANGLE] += np.arctan2(steps[n, 2], steps[n, 3] + 1) / 2
+        for k in range(2):
+            size = poses[n, LENGTH + k] * np.exp(steps[n, 4 + k] / 3)
+            poses[n, LENGTH + k] = min(max(size, limits[0, k]), limits[1, k])
     return poses
 
 
@@ -126,14 +129,22 @@ def _sample(
     image: np.ndarray, poses: np.ndarray, steps: np.ndarray, grid: np.ndarray, out: np.ndarray, start: int
 ) -> None:
     (height, width), size = image.shape, grid.shape[1] - LANES
+    next_cos, next_sin = (np.cos(poses[0, ANGLE]), np.sin(poses[0, ANGLE])) if len(poses) else (1.0, 0.0)
     for n in range(len(poses)):
-        x, y, cos, sin = poses[n, X], poses[n, Y], np.cos(poses[n, ANGLE]), np.sin(poses[n, ANGLE])
-        along, across = steps[n, 0], steps[n, 1]
-        if n + 1 < len(poses):
-            # The grid's first sample is a corner.
-            reach = max(-grid[0, 0] * steps[n + 1, 0], -grid[1, 0] * steps[n + 1, 1])
-            _fetch(image, int(poses[n + 1, X]), int(poses[n + 1, Y]), int(min(reach, _MOST_FETCHED_PX)) + 2)
+        x, y, along, across, cos, sin = poses[n, X], poses[n, Y], steps[n, 0], steps[n, 1], next_cos, next_sin
+        # Meanwhile the next grid's rows are fetched, or waiting for each would take as long as sampling it.
+        k = min(n + 1, len(poses) - 1)
+        next_cos, next_sin = np.cos(poses[k, ANGLE]), np.sin(poses[k, ANGLE])
+        ahead, aside = grid[0, 0] * steps[k, 0], grid[1, 0] * steps[k, 1]  # to a corner
+        reach_x = int(abs(next_cos * ahead) + abs(next_sin * aside))
+        reach_y = min(int(abs(next_sin * ahead) + abs(next_cos * aside)) + 1, size)
+        row, last, middle = int(poses[k, Y]) - reach_y + 1, int(poses[k, Y]) + reach_y, int(poses[k, X])
+        at_once = 2 * reach_y * LANES // size + 1
         for i in range(0, size, LANES):
+            for _ in range(min(at_once, last + 1 - row)):
+                prefetch(image, row * width + middle - reach_x)
+                prefetch(image, row * width + middle + reach_x + 1)
+                row += 1
             rows, columns = load(grid, i), load(grid, grid.shape[1] + i)
             xs = min(
                 max(multiply_add(rows, cos * along, multiply_add(columns, -sin * across, x)), 0), width - 1
@@ -146,67 +157,52 @@ def _sample(
             store(out, n * out.shape[1] + start + i, blend(a, b, c, d, xs - left, ys - top))
 
 
-@njit(cache=True, nogil=True, forceinline=True)
-def _fetch(image: np.ndarray, x: int, y: int, reach: int) -> None:
-    """Waiting for each row of a large image in turn would take as long as sampling it."""
-    for row in range(y - reach, y + reach + 1):
-        prefetch(image, row * image.shape[1] + x - reach)
-        prefetch(image, row * image.shape[1] + x + reach)
-
-
 def distinct(poses: np.ndarray, scores: np.ndarray, reach: float) -> np.ndarray:
     """Indices, best first, of the poses with no better one within `reach` of a length and a width."""
-    return _unrivalled(poses, np.argsort(-scores, kind="stable"), reach, len(poses))
+    return _suppress(
+        np.ascontiguousarray(poses), np.argsort(-scores, kind="stable"), float(reach), len(poses)
+    )
 
 
 def apart(poses: np.ndarray, others: np.ndarray, reach: float) -> np.ndarray:
     """Indices of the poses with none of the `others` within `reach`."""
     both = np.vstack([others, poses])
-    kept = _unrivalled(both, np.arange(len(both)), reach, len(others)) - len(others)
+    kept = _suppress(both, np.arange(len(both)), float(reach), len(others)) - len(others)
     return kept[kept >= 0]
 
 
-def _unrivalled(poses: np.ndarray, order: np.ndarray, reach: float, rivals: int) -> np.ndarray:
-    """Only the first `rivals` poses can put others out."""
+@njit(cache=True, nogil=True)
+def _suppress(poses: np.ndarray, order: np.ndarray, reach: float, rivals: int) -> np.ndarray:
+    """Only the first `rivals` poses put others out. They lie in adjacent cells of a grid with an empty rim.
+
+    The poses kept in each cell form a list, from `first` through `following` to -1.
+    """
     if not len(poses):
         return order
-    # Rivals lie in adjacent cells of a grid, which has an empty rim.
-    x, y = (each - each.min() for each in poses.T[:2])
-    side = max(
-        reach * (poses[:, LENGTH] + poses[:, WIDTH]).max(),
-        np.sqrt(x.max() * y.max() / 4 / len(x)),
-        max(x.max(), y.max()) / len(x),
-        1,
-    )
-    columns, rows = ((each / side).astype(np.int64) + 1 for each in (x, y))
-    pitch = columns.max() + 2
-    first = np.full((rows.max() + 2) * pitch, -1)
-    return _suppress(np.ascontiguousarray(poses), order, rows * pitch + columns, first, pitch, reach, rivals)
-
-
-@njit(cache=True, nogil=True)
-def _suppress(
-    poses: np.ndarray,
-    order: np.ndarray,
-    cells: np.ndarray,
-    first: np.ndarray,
-    pitch: int,
-    reach: float,
-    rivals: int,
-) -> np.ndarray:
-    """The poses kept in each cell form a list, from `first` through `following` to -1."""
-    following, count = np.empty_like(order), 0
+    left, top, right, bottom, side = np.inf, np.inf, -np.inf, -np.inf, 1.0
+    for i in range(len(poses)):
+        x, y = poses[i, X], poses[i, Y]
+        if not np.isfinite(x + y + poses[i, LENGTH] + poses[i, WIDTH]):  # the grid is not checked
+            raise ValueError("The model gives boxes that are not finite. Train it again.")
+        left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+        side = max(side, reach * (poses[i, LENGTH] + poses[i, WIDTH]))
+    side = max(side, max(right - left, bottom - top) / np.sqrt(4 * len(poses)))
+    pitch = int((right - left) / side) + 3
+    first, following, count = np.full((int((bottom - top) / side) + 3) * pitch, -1), np.empty_like(order), 0
     for i in order:
-        covered = False
+        cell, covered = (
+            (int((poses[i, Y] - top) / side) + 1) * pitch + int((poses[i, X] - left) / side) + 1,
+            False,
+        )
         for k in range(9):
-            j = first[cells[i] + (k // 3 - 1) * pitch + k % 3 - 1]
+            j = first[cell + (k // 3 - 1) * pitch + k % 3 - 1]
             while j >= 0 and not covered:
                 covered = _covers(poses, i, j, reach) or _covers(poses, j, i, reach)
                 j = following[j]
         if not covered:
             order[count], count = i, count + 1
         if not covered and i < rivals:
-            following[i], first[cells[i]] = first[cells[i]], i
+            following[i], first[cell] = first[cell], i
     return order[:count]
 
 

@@ -56,7 +56,7 @@ class Search:
             scene, to_source = neighbourhood.scene(self.vehicle_length), neighbourhood.view.to_source
         else:
             image, stack = tile.cut()
-            if not image.any():
+            if not image.max():
                 return nothing
             step, (x, y) = tile.canvas.step, tile.window[:2]
             scene = registered_scene(image, stack, neighbourhood.lags, length / step)

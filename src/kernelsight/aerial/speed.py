@@ -1,12 +1,14 @@
 """How a vehicle moves, from the two frames nearest in time."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from kernelsight.aerial.background import Scene
 from kernelsight.aerial.poses import ANGLE, LENGTH, WIDTH, sample_grids
 from kernelsight.features.median import NO_DATA
-from kernelsight.lanes import LANES, load, multiply_add, root, spread, store
+from kernelsight.lanes import LANES, load, multiply_add, root, spread, store, total
 
 _STANDING_SPEED = 0.055
 _STANDING_FIT = 0.8
@@ -21,6 +23,13 @@ _AROUND = np.zeros_like(_BODY)
 _AROUND[_ASIDE:-_ASIDE] = True
 _AROUND[4:-4, 3:-3] = False
 _CORE = np.ones((6, 22), bool)
+_PITCH, _FAR_PITCH = _ALONG + 2 * _NEAR, _CORE.shape[1] + 2 * _FAR
+# Each point of a mask as a flat offset in its own grid, and in the longer strip.
+_BODY_TAPS, _AROUND_TAPS, _CORE_TAPS = (
+    (np.argwhere(mask) @ [[mask.shape[1], pitch], [1, 1]]).astype(np.uint64)
+    for mask, pitch in ((_BODY, _PITCH), (_AROUND, _PITCH), (_CORE, _FAR_PITCH))
+)
+_SPEEDS = np.concatenate([np.arange(-_FAR, -2), np.arange(3, _FAR + 1)])
 REACH_LENGTHS = _NEAR / _STEPS[0]
 
 
@@ -41,25 +50,12 @@ def creep(scene: Scene, poses: np.ndarray) -> np.ndarray:
     there, which is low if it has left this short reach; and the correlation of its surroundings at that
     shift and at none. Surroundings that shift with it are a roof under parallax.
     """
-    steps, each, pitch = poses[:, LENGTH:] / _STEPS, np.arange(len(poses)), _ALONG + 2 * _NEAR
+    steps = poses[:, LENGTH:] / _STEPS
     own = _strips(scene.image, poses, steps, _ACROSS, _ALONG)
-    lines = np.tile(np.arange(-_ASIDE, _ASIDE + 1) * pitch, (len(poses), 1))
-    measures, seen = [], []
-    for image, lag in zip(scene.adjacent, scene.lags, strict=True):
-        strip = _strips(image, poses, steps, _ACROSS, pitch)
-        fits = _correlations(own, _BODY, strip, lines)
-        inner = fits[:, :, 1 : 2 * _NEAR].reshape(len(poses), (2 * _ASIDE + 1) * (2 * _NEAR - 1))
-        line, place = np.divmod(inner.argmax(1), 2 * _NEAR - 1)
-        before, at, after = (fits[each, line, place + k] for k in range(3))
-        between = np.clip((after - before) / np.maximum(4 * at - 2 * (before + after), 1e-6), -1, 1)
-        shift = np.column_stack([place + 1 - _NEAR + between, line - _ASIDE])
-        around = _correlations(own, _AROUND, strip, lines[each, line, None] * (1, 0))
-        velocity = shift * steps / (lag * scene.vehicle_length)
-        measures.append(np.column_stack([velocity, at, around[each, 0, place + 1], around[:, 1, _NEAR]]))
-        seen.append(strip[:, 6:-6, 2 * _NEAR - 1 : 1 - 2 * _NEAR].min((1, 2)) > NO_DATA)
-    weights = np.array(seen)[:, :, None] + 1e-6
-    mean = (measures * weights).sum(0) / weights.sum(0)
-    return np.column_stack([np.abs(mean[:, :2]), mean[:, 2:]])
+    strips = tuple(_strips(image, poses, steps, _ACROSS, _PITCH) for image in scene.adjacent)
+    creeps = np.empty((len(poses), 5))
+    _creep(own, strips, steps / scene.vehicle_length, scene.lags.astype(float), creeps)
+    return creeps
 
 
 def travel(scene: Scene, poses: np.ndarray) -> np.ndarray:
@@ -67,20 +63,15 @@ def travel(scene: Scene, poses: np.ndarray) -> np.ndarray:
 
     Columns: the best mean correlation, the better of its two parts, and the log of the distance.
     """
-    across, along = _CORE.shape
     steps = np.column_stack([poses[:, LENGTH] / _STEPS[0], poses[:, WIDTH] / 5])
-    ground = _strips(scene.background, poses, steps, across, along + 2 * _FAR)
-    own = _strips(scene.image, poses, steps, across, along) - ground[:, :, _FAR:-_FAR]
-    speeds = np.concatenate([np.arange(-_FAR, -2), np.arange(3, _FAR + 1)])
-    starts = np.tile(np.arange(0, 2 * _FAR + 1, LANES), (len(poses), 1))
-    fits = []
-    for image, lag in zip(scene.adjacent, scene.lags / np.abs(scene.lags).max(), strict=True):
-        strip = _strips(image, poses, steps, across, along + 2 * _FAR) - ground
-        at_all = _correlations(own, _CORE, strip, starts).reshape(len(poses), -1)
-        fits.append(at_all[:, np.rint(speeds * lag).astype(int) + _FAR])
-    best = (fits[0] + fits[1]).argmax(1)
-    pair = np.array(fits)[:, np.arange(len(poses)), best]
-    return np.column_stack([pair.mean(0), pair.max(0), np.log(np.abs(speeds[best]))])
+    own = _strips(scene.image, poses, steps, *_CORE.shape)
+    ground, *strips = (
+        _strips(each, poses, steps, len(_CORE), _FAR_PITCH) for each in (scene.background, *scene.adjacent)
+    )
+    shifts = np.rint(np.outer(scene.lags / np.abs(scene.lags).max(), _SPEEDS)).astype(np.int64) + _FAR
+    travels = np.empty((len(poses), 3))
+    _travel(own, ground, tuple(strips), shifts, travels)
+    return travels
 
 
 def _strips(image: np.ndarray, poses: np.ndarray, steps: np.ndarray, across: int, along: int) -> np.ndarray:
@@ -90,48 +81,107 @@ def _strips(image: np.ndarray, poses: np.ndarray, steps: np.ndarray, across: int
     return sample_grids(image, turned, steps[:, ::-1], across, along)
 
 
-def _correlations(own: np.ndarray, mask: np.ndarray, strips: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Of the masked part of each grid with its longer strip, at `LANES` shifts from each flat offset."""
-    rows, columns = np.nonzero(mask)
-    fits = np.empty((*starts.shape, LANES), np.float32)
-    taps = (np.uint64(rows * each.shape[2] + columns) for each in (own, strips))
-    flat = (each.reshape(len(each), each.shape[1] * each.shape[2]) for each in (own, strips))
-    _correlate(*flat, *taps, starts, fits)
-    return fits
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")
-def _correlate(
-    own: np.ndarray,
-    strips: np.ndarray,
-    own_taps: np.ndarray,
-    taps: np.ndarray,
-    starts: np.ndarray,
-    fits: np.ndarray,
-) -> None:
-    count = len(taps)
-    values, strip = np.empty(count, np.float32), np.zeros(strips.shape[1] + LANES, np.float32)
+@njit(cache=True, nogil=True, error_model="numpy")
+def _creep(own: np.ndarray, strips: tuple, steps: np.ndarray, lags: np.ndarray, out: np.ndarray) -> None:
+    body, around, strip, fits = _room(), _room(), _room(), np.empty((2 * _ASIDE + 2, LANES), np.float32)
     for n in range(len(own)):
-        level, energy = np.float32(0), np.float32(1)
-        for i in range(count):
-            values[i] = own[n, own_taps[i]]
-        for i in range(count):
-            level += values[i]
-        level /= np.float32(count)
-        for i in range(count):
-            values[i] -= level
-            energy += values[i] * values[i]
-        for i in range(strips.shape[1]):
-            strip[i] = strips[n, i] - level
-        for s in range(starts.shape[1]):
-            product, sums, squares, start = spread(0), spread(0), spread(0), starts[n, s]
-            # Every mask has an even count, and pairs halve the wait for each sum.
-            for pair in range(count // 2):
-                a, b = (
-                    load(strip, start + np.int64(taps[2 * pair])),
-                    load(strip, start + np.int64(taps[2 * pair + 1])),
-                )
-                product += multiply_add(a, values[2 * pair], b * values[2 * pair + 1])
-                sums, squares = sums + (a + b), squares + multiply_add(a, a, b * b)
-            spreads = root(energy * (max(squares - sums * sums / count, 0) + 1))
-            store(fits, (n * starts.shape[1] + s) * LANES, product / spreads)
+        (body_level, body_energy), (level, energy) = (
+            _take(own[n], _BODY_TAPS, body),
+            _take(own[n], _AROUND_TAPS, around),
+        )
+        along = across = fit = shifted = unshifted = weights = 0.0
+        for k in range(2):
+            _lower(strips[k][n], body_level, strip)
+            line, place = 0, 1
+            for row in range(2 * _ASIDE + 1):
+                store(fits, row * LANES, _fit(body, body_energy, strip, _BODY_TAPS, (row - _ASIDE) * _PITCH))
+                for column in range(1, 2 * _NEAR):
+                    if fits[row, column] > fits[line, place]:
+                        line, place = row, column
+            before, best, after = fits[line, place - 1], fits[line, place], fits[line, place + 1]
+            between = min(max((after - before) / max(4 * best - 2 * (before + after), 1e-6), -1), 1)
+            _lower(strips[k][n], level, strip)
+            store(fits, 0, _fit(around, energy, strip, _AROUND_TAPS, (line - _ASIDE) * _PITCH))
+            if line != _ASIDE:
+                store(fits, LANES, _fit(around, energy, strip, _AROUND_TAPS, np.int64(0)))
+            weight = 1 + 1e-6
+            for i in range(len(_BODY_TAPS)):
+                if strip[_BODY_TAPS[i, 1] + np.uint64(_NEAR)] == NO_DATA - level:
+                    weight = 1e-6
+            along += weight * (place - _NEAR + between) * steps[n, 0] / lags[k]
+            across += weight * (line - _ASIDE) * steps[n, 1] / lags[k]
+            shifted, unshifted = (
+                shifted + weight * fits[0, place],
+                unshifted + weight * fits[int(line != _ASIDE), _NEAR],
+            )
+            fit, weights = fit + weight * best, weights + weight
+        for column, value in enumerate((abs(along), abs(across), fit, shifted, unshifted)):
+            out[n, column] = value / weights
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _travel(own: np.ndarray, ground: np.ndarray, strips: tuple, shifts: np.ndarray, out: np.ndarray) -> None:
+    """It overwrites `own`."""
+    core, strip, fits = _room(), _room(), np.empty((2, 2 * _FAR + LANES), np.float32)
+    for n in range(len(own)):
+        for row in range(own.shape[1]):
+            for x in range(own.shape[2]):
+                own[n, row, x] -= ground[n, row, _FAR + x]
+        level, energy = _take(own[n], _CORE_TAPS, core)
+        for k in range(2):
+            _lower(strips[k][n], level, strip)
+            for i in range(0, ground[n].size, LANES):
+                store(strip, i, load(strip, i) - load(ground, n * ground[n].size + i))
+            for start in range(0, 2 * _FAR + 1, LANES):
+                store(fits, k * fits.shape[1] + start, _fit(core, energy, strip, _CORE_TAPS, start))
+        best, speed = -np.inf, 0
+        for s in range(len(_SPEEDS)):
+            first, second = fits[0, shifts[0, s]], fits[1, shifts[1, s]]
+            if first + second > best:
+                best, speed, out[n, 1] = first + second, _SPEEDS[s], max(first, second)
+        out[n, 0], out[n, 2] = best / 2, np.log(abs(speed))
+
+
+@njit(cache=True, nogil=True)
+def _room() -> np.ndarray:
+    return np.zeros(_ACROSS * _PITCH + 2 * LANES, np.float32)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _take(grid: np.ndarray, taps: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """Fill `values` with the grid at the taps, less their mean. Gives that mean, and their energy."""
+    flat, count, sums, squares = grid.reshape(-1), len(taps), spread(0), spread(0)
+    for i in range(count):
+        values[i] = flat[taps[i, 0]]
+    store(values, count, spread(0))
+    for i in range(0, count, LANES):
+        sums += load(values, i)
+    level = total(sums) / np.float32(count)
+    store(values, count, spread(level))
+    for i in range(0, count, LANES):
+        value = load(values, i) - level
+        store(values, i, value)
+        squares = multiply_add(value, value, squares)
+    return level, total(squares) + np.float32(1)
+
+
+@njit(cache=True, nogil=True, forceinline=True)
+def _lower(grid: np.ndarray, level: float, strip: np.ndarray) -> None:
+    """Small values round less when squared. The last load reaches into the spare lanes of `sample_grids`."""
+    for i in range(0, grid.size, LANES):
+        store(strip, i, load(grid, i) - level)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _fit(values: np.ndarray, energy: float, strip: np.ndarray, taps: np.ndarray, start: int) -> Any:
+    """The correlation of the values with the strip, at `LANES` shifts from a flat offset."""
+    product, sums, squares = spread(0), spread(0), spread(0)
+    # Every mask has an even count, and pairs halve the wait for each sum.
+    for pair in range(len(taps) // 2):
+        a, b = (
+            load(strip, start + np.int64(taps[2 * pair, 1])),
+            load(strip, start + np.int64(taps[2 * pair + 1, 1])),
+        )
+        product += multiply_add(a, values[2 * pair], b * values[2 * pair + 1])
+        sums, squares = sums + (a + b), squares + multiply_add(a, a, b * b)
+    return product / root(energy * (max(squares - sums * sums / len(taps), 0) + 1))

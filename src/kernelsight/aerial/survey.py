@@ -171,7 +171,7 @@ def _parts(probe: Neighbourhood) -> Iterator[Neighbourhood]:
         size, placement = (image.shape[1], image.shape[0]), np.eye(3) if len(stack) else None
         view, *others = (
             replace(each, size=size, image=pixels, placement=placement, canvas=None, step=None)
-            for each, pixels in zip((probe.view, *probe.neighbours), (image, *stack), strict=True)
+            for each, pixels in zip((probe.view, *probe.neighbours), (image, *stack.copy()), strict=True)
         )
         yield Neighbourhood(view, tuple(others))
 

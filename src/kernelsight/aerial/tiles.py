@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelsight.aerial.background import scratch_stack
 from kernelsight.aerial.canvas import Canvas
 from kernelsight.aerial.mesh import REACH_PX, Mesh
 from kernelsight.aerial.view import View
 from kernelsight.aerial.window import Neighbourhood
+from kernelsight.features.median import NO_DATA
 from kernelsight.features.no_data import mark_no_data
 from kernelsight.features.registration import translation
 from kernelsight.frame import Window
@@ -42,18 +44,17 @@ class Tile:
         return [(self.canvas, self.window), *((canvas, window) for canvas, window, _ in others if window)]
 
     def cut(self) -> tuple[np.ndarray, np.ndarray]:
-        """The window's pixels, and the stack of each neighbour's in their place, with no-data marked."""
+        """The window's pixels, and a `scratch_stack` of the neighbours' in their place. No-data is marked."""
         image = mark_no_data(self.canvas.read(self.window))
-        stack = np.zeros((len(self.neighbourhood.neighbours), *image.shape), np.uint8)
-        if len(stack) and image.any():
-            mesh = Mesh(image)
-            for layer, other in zip(stack, self.neighbourhood.neighbours, strict=True):
-                canvas, window, homography = self._within(other)
-                if window and min(window[2:]) > 1:
-                    onto_window = (
-                        translation((-window.x, -window.y)) @ homography @ translation(self.window[:2])
-                    )
-                    mesh.align(mark_no_data(canvas.read(window)), onto_window, layer)
+        stack = scratch_stack(len(self.neighbourhood.neighbours), image.shape)
+        mesh = Mesh(image) if len(stack) and image.max() != NO_DATA else None
+        for layer, other in zip(stack, self.neighbourhood.neighbours, strict=True):
+            canvas, window, homography = self._within(other)
+            if mesh and window and min(window[2:]) > 1:
+                onto_window = translation((-window.x, -window.y)) @ homography @ translation(self.window[:2])
+                mesh.align(mark_no_data(canvas.read(window)), onto_window, layer)
+            else:
+                layer[:] = NO_DATA
         return image, stack
 
     def _within(self, other: View) -> tuple[Canvas, Window | None, np.ndarray]:

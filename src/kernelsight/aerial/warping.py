@@ -4,6 +4,7 @@
 with pixel edges at whole numbers. Images are at least `SHORTS` wide, and have their no-data marked.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -27,7 +28,9 @@ _MOST_GAIN = 7.9
 _STEEPEST = 7.0  # pixels of the neighbour to one of the image, or a run's places would not fit in shorts
 
 
+@lru_cache(maxsize=16)
 def cell_corners(shape: tuple[int, ...], cell: int) -> np.ndarray:
+    """Shared among callers, who must not change it."""
     rows, columns = (np.arange(0.0, side + cell, cell) for side in shape)
     return np.stack(np.meshgrid(columns, rows), -1)
 

@@ -17,8 +17,7 @@ def mark_no_data(image: np.ndarray) -> np.ndarray:
     They are what a black square covers, which may jut out of the image, with the dim fringe that JPEG
     leaves beside it, and a rim.
     """
-    samples = image[:: _SIDE_PX // 2, :: _SIDE_PX // 2], image[[0, -1]], image[:, [0, -1]]
-    if min(each.min() for each in samples) <= _BLACK:
+    if _may_have_holes(image):
         black = np.pad(_at_most(image, _BLACK), _SIDE_PX // 2, constant_values=255)
         centres = cv2.erode(black, np.ones((_SIDE_PX, _SIDE_PX), np.uint8))
         if centres.any():
@@ -26,6 +25,14 @@ def mark_no_data(image: np.ndarray) -> np.ndarray:
             near = grow(centres, _SIDE_PX // 2 + _RINGING_PX)[inner, inner]
             return masked(image, ~grow(near & _at_most(image, _RINGING), _RIM_PX))
     return with_data(image)
+
+
+def _may_have_holes(image: np.ndarray) -> bool:
+    """A square covers some of the edge, or four adjacent points of a grid. A black car seldom does."""
+    grid = image[:: _SIDE_PX // 2, :: _SIDE_PX // 2].copy()
+    pairs = np.maximum(grid[1:], grid[:-1])
+    samples = np.maximum(pairs[:, 1:], pairs[:, :-1]), image[0], image[-1], image[:, 0], image[:, -1]
+    return min(each.min(initial=255) for each in samples) <= _BLACK
 
 
 def gaps(image: np.ndarray) -> np.ndarray | None:
