@@ -31,14 +31,14 @@ from kernelsight.vectors import (
 )
 from kernelsight.vectors import LANES as LANES
 
-_LINE_BYTES = 64
+CACHE_LINE = 64  # bytes
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An array that starts at a cache line, so that no load spans two. This one is for Python code."""
     size = math.prod(shape)
-    spare: np.ndarray = np.zeros(size + _LINE_BYTES, dtype)
-    start = -spare.ctypes.data % _LINE_BYTES // spare.itemsize
+    spare: np.ndarray = np.zeros(size + CACHE_LINE, dtype)
+    start = -spare.ctypes.data % CACHE_LINE // spare.itemsize
     return spare[start : start + size].reshape(shape)
 
 

@@ -16,7 +16,11 @@ R = TypeVar("R")
 
 
 # Finding the libraries takes milliseconds, which is too long to do for every frame.
-_libraries = cache(ThreadpoolController)
+@cache
+def _libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - it brings a BLAS of its own, which Numba calls
+
+    return ThreadpoolController()
 
 
 class _Shared:

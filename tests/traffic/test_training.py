@@ -7,6 +7,7 @@ import pytest
 from kernelsight.analysis.evaluation import Rules, evaluate
 from kernelsight.errors import InputError, InputWarning
 from kernelsight.io.clips import find_clips
+from kernelsight.parallel import one_core
 from kernelsight.simulation.junction import Junction
 from kernelsight.traffic.clip_scenes import Shot, draw_from, read_shots
 from kernelsight.traffic.detector import TrafficDetector
@@ -52,6 +53,14 @@ def test_training_on_class_folders(crops, tmp_path):
     assert evaluate(trial.found, trial.truth).figures()["f1"] == model.card["validation"][-1]["f1"]
     assert model.class_names == ["car"] and model.card["data"] == ["crops"]
     assert ap_on_other_traffic(model, tmp_path) > 0.15
+
+
+def test_threads_do_not_change_the_model(crops, tmp_path):
+    settings = TrainingSettings(scenes=48, samples=60, seed_samples=20)
+    train_traffic(crops, settings=settings).save(tmp_path / "all")
+    with one_core():
+        train_traffic(crops, settings=settings).save(tmp_path / "one")
+    assert (tmp_path / "all").read_bytes() == (tmp_path / "one").read_bytes()
 
 
 def test_training_on_a_clip(images, write_clip, tmp_path):

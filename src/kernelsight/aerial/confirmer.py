@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from kernelsight.aerial.evidence import hog
-from kernelsight.aerial.layers import KernelSum
+from kernelsight.aerial.kernel_sum import KernelSum
 from kernelsight.aerial.poses import PATCH_SHAPE
 from kernelsight.features.haar_pool import all_fit
 from kernelsight.features.haar_values import haar_values

@@ -7,10 +7,10 @@ import numpy as np
 from kernelsight.aerial.background import Scene
 from kernelsight.aerial.confirmer import Confirmer
 from kernelsight.aerial.evidence import looks, patches_alone
-from kernelsight.aerial.layers import Network
 from kernelsight.aerial.poses import distinct, stepped
 from kernelsight.aerial.scan import Scanner
 from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.rounded_perceptron import RoundedPerceptron
 from kernelsight.state import State
 
 _BATCH = 4096
@@ -62,5 +62,8 @@ class ParkedFinder:
 
     @classmethod
     def from_state(cls, state: State) -> "ParkedFinder":
-        scanner, stepper = Scanner.from_state(state["scanner"]), Network.from_state(state["stepper"])
+        scanner, stepper = (
+            Scanner.from_state(state["scanner"]),
+            RoundedPerceptron.from_state(state["stepper"]),
+        )
         return cls(scanner, stepper, Confirmer.from_state(state["confirmer"]))

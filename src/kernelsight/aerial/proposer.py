@@ -8,9 +8,9 @@ import numpy as np
 from kernelsight.aerial.background import Scene
 from kernelsight.aerial.evidence import close_look, glimpse, sketch, unrest
 from kernelsight.aerial.examples import Example
-from kernelsight.aerial.layers import Network
 from kernelsight.aerial.poses import corrected, corrections, distinct, stepped
 from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.rounded_perceptron import RoundedPerceptron
 from kernelsight.state import State
 
 SAME_PLACE = 0.15  # of a length and a width
@@ -82,7 +82,7 @@ class Proposer:
 
     @classmethod
     def from_state(cls, state: State) -> "Proposer":
-        sieve, gate, stepper = (Network.from_state(state[name]) for name in _NETWORKS)
+        sieve, gate, stepper = (RoundedPerceptron.from_state(state[name]) for name in _NETWORKS)
         return cls(sieve, gate, stepper, state["coarse"])
 
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-from kernelsight.learning.prefetch import CACHE_LINE, prefetch
+from kernelsight.lanes import CACHE_LINE, prefetch
 
 # Queries taken together, so that one column's table is read from memory once for them all.
 _QUERY_TILE = 4096
@@ -146,16 +146,16 @@ def _sum_bytes(
     places = spare[-np.int64(spare.ctypes.data) % CACHE_LINE // 2 :]
     for left in range(0, n_runs, _RUN_TILE):
         right = min(left + _RUN_TILE, n_runs)
-        ahead = np.int64(table.ctypes.data) + bases[min(right, n_runs - 1)] * table.strides[0]
-        end = np.int64(table.ctypes.data) + bases[min(right + _RUN_TILE, n_runs - 1)] * table.strides[0]
+        ahead = bases[min(right, n_runs - 1)] * n_problems
+        end = bases[min(right + _RUN_TILE, n_runs - 1)] * n_problems
         for i in range(len(X)):
             query, even, odd = X[i], 0.0, 0.0
             for run in range(left, right):
                 bits, base = _locate(query, tops, offsets, run * _RUN, places), np.uint64(bases[run])
                 if len(X) >= _STREAM_FROM and ahead < end:
                     for _ in range(_BURST):
-                        prefetch(ahead)
-                        ahead += CACHE_LINE
+                        prefetch(flat, ahead)
+                        ahead += CACHE_LINE // flat.itemsize
                 while bits and n_problems == 1:
                     for _ in range(_BURST):
                         even += flat[base + places[_lowest_bit(bits)]]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
-from kernelsight.learning.prefetch import CACHE_LINE, prefetch
+from kernelsight.lanes import CACHE_LINE, prefetch
 from kernelsight.learning.stump_columns import BLOCK, N_BINS, BinnedColumns
 from kernelsight.learning.stumps import Stump
 
@@ -73,7 +73,7 @@ def _gains(
     # next block streams into the cache, `pace` bytes for each row of this one.
     pace = len(counts) * BLOCK // (len(positives) + len(negatives))
     for block in range(len(bins)):
-        ahead = np.int64(bins[min(block + 1, len(bins) - 1)].ctypes.data)
+        ahead = bins[block].size * (block + 1 < len(bins))
         p_total = _accumulate(bins[block], positives, counts, p_below, ahead, pace)
         ahead += len(positives) * pace
         n_total = _accumulate(bins[block], negatives, counts, n_below, ahead, pace)
@@ -95,7 +95,7 @@ def _gains(
 
 @njit(cache=True, nogil=True)
 def _accumulate(
-    bins: np.ndarray, rows: np.ndarray, counts: np.ndarray, below: np.ndarray, ahead: np.int64, pace: int
+    bins: np.ndarray, rows: np.ndarray, counts: np.ndarray, below: np.ndarray, ahead: int, pace: int
 ) -> int:
     """Fill `below[edge, feature]` with the weight of the rows up to that bin, and return their total."""
     flat, flat_bins = below.reshape(-1), bins.reshape(-1)
@@ -104,7 +104,7 @@ def _accumulate(
     for row in rows:
         end += pace
         while ahead < end:
-            prefetch(ahead)
+            prefetch(flat_bins, ahead)
             ahead += CACHE_LINE
         count, start = counts[row], np.uint64(row) * np.uint64(BLOCK)
         for j in range(np.uint64(BLOCK)):

@@ -37,7 +37,7 @@ class Proposer:
 
     @cached_property
     def rounded(self) -> RoundedPerceptron:
-        return RoundedPerceptron(self.refiner)
+        return RoundedPerceptron(self.refiner.sizes, self.refiner.parameters)
 
     def peaks(self, pyramid: Pyramid, count: int, least_odds: float) -> tuple[np.ndarray, np.ndarray]:
         """The scan's square windows, and the boxes that they stand for."""
@@ -61,7 +61,7 @@ class Proposer:
         squares, boxes = self.peaks(pyramid, round(_PEAKS * max(area, 0.3)), least_odds)
         boxes = boxes if expected is None else np.vstack([boxes, xyxy.clipped(expected, shape)])
         arrays = pyramid.cells, pyramid.layout, pyramid.steps
-        (*tried, boxes), scores = refine(arrays, self.rounded.layers, boxes, sizes, shape[:2], most)
+        (*tried, boxes), scores = refine(arrays, self.rounded.terms, boxes, sizes, shape[:2], most)
         return Proposals(boxes[:most], scores[:most], [squares, *tried])
 
     def get_state(self) -> State:

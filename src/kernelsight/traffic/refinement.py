@@ -25,7 +25,7 @@ _NEGLIGIBLE = 0.01
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def refine(
-    pyramid: Any, layers: Any, boxes: np.ndarray, sizes: np.ndarray, shape: tuple[int, int], most: int
+    pyramid: Any, refiner: Any, boxes: np.ndarray, sizes: np.ndarray, shape: tuple[int, int], most: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The boxes before each round and after the last, and the scores of those.
 
@@ -34,9 +34,9 @@ def refine(
     tried, scores, area = [boxes], np.empty(0), shape[0] * shape[1] / (640 * 480)
     for output, overlap, count in _ROUNDS:
         windows = sample_windows(*pyramid, boxes)
-        outputs = forward(windows, layers)[1]
+        outputs = forward(windows, refiner)[1]
         if not count:
-            flipped = forward(mirrored(windows), layers)[1]
+            flipped = forward(mirrored(windows), refiner)[1]
             for n in range(len(boxes)):
                 for k in range(len(MIRRORED_OUTPUTS)):
                     outputs[n, k] = (outputs[n, k] + flipped[n, k] * MIRRORED_OUTPUTS[k]) / 2

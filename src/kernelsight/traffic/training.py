@@ -7,14 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
-from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 
-from kernelsight.analysis.evaluation import Review, Trial
-from kernelsight.detections import Detections
+from kernelsight.analysis.evaluation import Review
 from kernelsight.errors import InputError
 from kernelsight.features.descriptors import Descriptors
-from kernelsight.frame import Frame
 from kernelsight.io.boxes import TRUTH_FILE
 from kernelsight.io.clips import Clip, find_clips
 from kernelsight.io.labels.find import find_labels
@@ -32,6 +28,7 @@ from kernelsight.traffic.proposer import Proposer
 from kernelsight.traffic.proposer_training import SPARE_ROUNDS, ProposerTraining, SceneSource
 from kernelsight.traffic.samples import GLOBAL_KERNELS, cut_crops, read_decisions, scan_view
 from kernelsight.traffic.scenes import LabelledScene
+from kernelsight.traffic.validation import figures_of, review_of
 
 MAX_SHOTS = 800
 MIN_EXAMPLES = 5
@@ -120,10 +117,10 @@ def train_traffic(
         "data": names,
         "seed": seed,
         "support_vectors": int(classifier.dual_coef_.any(0).sum()),
-        "validation": _figures(held_out.labels, odds, by_class, classes),
+        "validation": figures_of(held_out.labels, odds, by_class, classes),
     }
     if review:
-        review(_review(held_out, odds, by_class, classes))
+        review(review_of(held_out.crops, held_out.labels, odds, by_class, classes))
     seeds = slice(settings.seed_samples)
     return TrafficModel(proposer, descriptors, classifier, calibration, rows[seeds], labels[seeds], card)
 
@@ -214,42 +211,3 @@ def _draw(montages: Montages | None, shots: list[Shot], random: np.random.Genera
     if montages and (not shots or random.random() < _MONTAGE_SHARE):
         return montages.draw(random)
     return draw_from(shots, random)
-
-
-def _review(samples: Samples, odds: np.ndarray, by_class: np.ndarray, classes: list[str]) -> Review:
-    """Each crop is a frame with one box, which is true if it shows a vehicle."""
-    height, width = samples.crops.shape[1:3]
-    boxes = Detections(np.tile([0, 0, width, height], (len(odds), 1)), frame=np.arange(len(odds)))
-    found = boxes.replace(confidence=expit(odds), class_id=by_class.argmax(1), class_names=classes)
-    names, class_id = np.unique(samples.labels, return_inverse=True)
-    truth = boxes.replace(class_id=class_id, class_names=names.tolist())[samples.labels != BACKGROUND]
-    frames = [Frame.from_array(crop, index) for index, crop in enumerate(samples.crops)]
-    note = (
-        "These figures are of the classifier, on boxes that the scan proposed in the left-out data. "
-        "Their light and colours were varied, as in training. To judge the whole detector, run it on a "
-        "labelled clip and use kernelsight evaluate --report."
-    )
-    return Review([Trial("Crops left out of training", found, truth, frames, of_crops=True)], notes=[note])
-
-
-def _figures(
-    labels: np.ndarray, odds: np.ndarray, by_class: np.ndarray, classes: list[str]
-) -> list[dict[str, Any]]:
-    """Of the classifier, on the boxes that the cheap stage proposes."""
-    predicted = np.where(odds > 0, np.array(classes)[by_class.argmax(1)], BACKGROUND)
-    problems = {name: (labels == name, predicted == name, by_class[:, k]) for k, name in enumerate(classes)}
-    rows = []
-    for name, (true, found, score) in (
-        problems | {"any vehicle": (labels != BACKGROUND, odds > 0, odds)}
-    ).items():
-        row = {"left_out": name, "truths": int(true.sum())}
-        if true.any():
-            figures = precision_recall_fscore_support(true, found, average="binary", zero_division=0)[:3]
-            named = zip(
-                ("precision", "recall", "f1", "ap"),
-                (*figures, average_precision_score(true, score)),
-                strict=True,
-            )
-            row |= {figure: round(float(value), 3) for figure, value in named}
-        rows.append(row)
-    return rows
