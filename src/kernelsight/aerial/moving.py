@@ -31,19 +31,15 @@ class MovingFinder:
         """Poses, none on top of another, and a decision for each. `budget` limits the candidates tried."""
         candidates, proposer, coarse = find_candidates(scene, budget), self.proposer, self.proposer.coarse
         batches = np.split(candidates, range(_CANDIDATES_AT_ONCE, len(candidates), _CANDIDATES_AT_ONCE))
-        starts, odds = map(
-            np.concatenate, zip(*(proposer.sift(scene, each) for each in batches), strict=True)
-        )
+        sifted = [proposer.sift(scene, each) for each in batches]
+        starts, odds = map(np.concatenate, zip(*sifted, strict=True))
         # A vehicle has several candidates. The likeliest goes first, and the rest only if it leaves doubt.
         leads = np.full(len(starts), coarse)
         leads[distinct(starts, odds, _LEADS_APART)] = True
         poses = proposer.centre(scene, starts[leads], odds[leads])
         decision = self._confirm(scene, poses)
-        settled, starts, odds = (
-            poses[(decision > _SURE) | (decision == _STANDING)],
-            starts[~leads],
-            odds[~leads],
-        )
+        settled = poses[(decision > _SURE) | (decision == _STANDING)]
+        starts, odds = starts[~leads], odds[~leads]
         if len(doubtful := apart(starts, settled, 0.5)):
             more = proposer.centre(scene, starts[doubtful], odds[doubtful])
             more = more[apart(more, poses, SAME_PLACE)]
@@ -60,9 +56,8 @@ class MovingFinder:
             creeps = creep(scene, poses[start : start + _POSES_AT_ONCE])
             moves = is_moving(creeps) | coarse  # a speck matches the ground that it has left
             if len(rows := start + np.flatnonzero(moves)):
-                decision[rows] = self.confirmer.decide(
-                    *patches_in_context(scene, poses[rows], creeps[moves], coarse)
-                )
+                evidence = patches_in_context(scene, poses[rows], creeps[moves], coarse)
+                decision[rows] = self.confirmer.decide(*evidence)
         if coarse:  # the gate minds the motion alone, which carries over to other cameras
             decision += _GATE_WEIGHT * self.proposer.gate(salience(scene, poses))[:, 0]
         return decision

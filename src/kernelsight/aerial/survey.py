@@ -142,9 +142,8 @@ def _probes(keys: Iterator[Frame], pool: Executor, problems: list[str]) -> Itera
     for _ in range(MAX_WINDOWS):
         views = list(pool.map(_load, islice(keys, 2 * REACH + 1)))
         window, finished = SlidingWindow(), []
-        for view in views:
-            pixels = np.prod(view.size or 1)
-            finished += window.push(view.scaled(min(1.0, _REGISTRATION_SIDE_PX / np.sqrt(pixels))))
+        for view in pool.map(_small, views):
+            finished += window.push(view)
         finished += window.finish()
         whole = {view.index: view for view in views}
         usable = [each for each in finished if not each.view.problem]
@@ -158,6 +157,10 @@ def _probes(keys: Iterator[Frame], pool: Executor, problems: list[str]) -> Itera
 
 def _load(frame: Frame) -> View:
     return load_view(frame, 1.0, _GIANT_SIDE_PX)
+
+
+def _small(view: View) -> View:
+    return view.scaled(min(1.0, _REGISTRATION_SIDE_PX / np.sqrt(np.prod(view.size or 1))))
 
 
 def _parts(probe: Neighbourhood) -> Iterator[Neighbourhood]:
