@@ -19,7 +19,8 @@ from kernelsight.traffic.refinement import MIRRORED_OUTPUTS
 from kernelsight.traffic.scenes import Scene
 
 _BATCH = 128
-_RATE = 3e-4
+# Without a teacher, and with one: the detector's own labels are the noisier.
+_RATES = (1.5e-4, 3e-4)
 _PULL_TO_GLOBAL = 5.0
 _STANDING_SHARE = 0.25
 _MIRRORED_SHARE = 0.3
@@ -73,13 +74,15 @@ class LocalScan:
     def has_learned(self) -> bool:
         return self._refiner.count > 0
 
-    def learn(self, examples: list[list[np.ndarray]], steps: int, random: np.random.Generator) -> None:
+    def learn(
+        self, examples: list[list[np.ndarray]], steps: int, has_teacher: bool, random: np.random.Generator
+    ) -> None:
         """Remember what `scan_examples` gave, if anything, and practise."""
         for student, (windows, targets) in zip((self._scanner, self._refiner), examples, strict=False):
             student.remember(windows.copy(), targets, random)
         if steps:
-            self._scanner.practise(steps, 2 * _RATE, random)
-            self._refiner.practise(steps, _RATE, random)
+            self._scanner.practise(steps, 2 * _RATES[has_teacher], random)
+            self._refiner.practise(steps, _RATES[has_teacher], random)
             self._publish()
 
     def get_state(self) -> State:

@@ -95,7 +95,7 @@ class Scout:
             background.transform = np.eye(3)
         if heard.view != self._view:
             heard = Feedback()
-        self.scan.learn(heard.examples, heard.steps, random)
+        self.scan.learn(heard.examples, heard.steps, heard.has_teacher, random)
         scene = scene.against(behind) if motion else scene
         least_odds = _LEAST_TUNED_ODDS if heard.knows_view else -np.inf
         proposals = self.scan.proposer.propose(
