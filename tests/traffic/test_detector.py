@@ -69,15 +69,24 @@ def go_on(watched):
     return play
 
 
-@pytest.mark.parametrize(("light", "gain"), [("day", 0), ("night", 0.03)])
-def test_adaptation_beats_the_global_detector(model, watched, light, gain):
-    junction = JUNCTION if light == "day" else Junction(frames=160, size=SIZE, light=light)
+def before_and_after(model, junction, adapted=None):
     frames = frames_of(footage(junction))
     fixed = TrafficDetector(model, False, min_height=SMALLEST).run(frames[60::5])
-    adapted = watched[0] if light == "day" else TrafficDetector(model, min_height=SMALLEST).run(frames)
+    adapted = adapted or TrafficDetector(model, min_height=SMALLEST).run(frames)
     rules = Rules(min_side=SMALLEST, first_frame=60, frame_step=5)
-    before, after = (evaluate(gather(run, 0), junction.truth, rules).ap for run in (fixed, adapted))
-    assert after > max(before + gain, 0.6)
+    return [evaluate(gather(run, 0), junction.truth, rules).ap for run in (fixed, adapted)]
+
+
+def test_adaptation_beats_the_global_detector_by_day(model, watched):
+    before, after = before_and_after(model, JUNCTION, watched[0])
+    assert after > max(before, 0.6)
+
+
+def test_adaptation_gains_clearly_at_night(model):
+    # One short clip's gain swings by more than the bound.
+    nights = [Junction(seed=seed, frames=160, size=SIZE, light="night") for seed in range(3)]
+    before, after = np.transpose([before_and_after(model, night) for night in nights])
+    assert after.min() > 0.6 and after.mean() > before.mean() + 0.03
 
 
 def test_run_equals_push_and_no_box_depends_on_later_frames(model, watched):
