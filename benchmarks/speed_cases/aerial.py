@@ -24,11 +24,10 @@ from kernelsight.aerial.confirmer import ConfirmerSettings
 from kernelsight.features.registration import register
 from kernelsight.io.clips import Clip
 from kernelsight.simulation.flight import Flight
-from speed_cases import Case, Timing, command, peak_mb
+from speed_cases import Case, Timing, against_one_thread, command, peak_mb
 
 WIDTH, HEIGHT, MARGIN = 2400, 1800, 300
 FRAMES, SOURCE_LENGTH = 12, 37
-THREADS = numba.get_num_threads()
 
 
 class Footage(NamedTuple):
@@ -126,16 +125,14 @@ def with_parked(footage):
 
 
 def on_two_threads(footage):
-    return Timing(str(footage), ours(footage, threads=THREADS), ours(footage), peak_mb())
+    return against_one_thread(str(footage), lambda: ours(footage, threads=numba.get_num_threads()))
 
 
 def training(frames):
     flight = Flight(4, frames, (480, 360), 24)
     clip = Clip("flight", flight, flight.truth)
     train = partial(train_aerial, clip, settings=ConfirmerSettings(100, 600, 200))
-    seconds, peak = timed(train)[1], peak_mb()
-    numba.set_num_threads(1)
-    return Timing(f"{frames} frames", seconds, timed(train)[1], peak)
+    return against_one_thread(f"{frames} frames", lambda: timed(train)[1])
 
 
 def short_and_long(footage):

@@ -6,15 +6,23 @@ from kernelsight import AerialDetector, AerialModel, InputError, InputWarning, e
 from kernelsight.aerial.confirmer import ConfirmerSettings
 from kernelsight.aerial.model import BUNDLED
 from kernelsight.analysis.evaluation import AERIAL
-from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.perceptron_training import fit_perceptron
 from kernelsight.simulation.flight import Flight
+
+
+def limit_steps(monkeypatch, steps):
+    """Simulated footage is learnt in far fewer steps than real footage."""
+    for module in "proposer", "parked_training":
+        monkeypatch.setattr(
+            f"kernelsight.aerial.{module}.fit_perceptron",
+            lambda *args, **options: fit_perceptron(*args, **options | {"steps": steps}),
+        )
 
 
 def test_a_model_trained_on_one_flight_works_on_another(
     flight, flight_images, write_clip, tmp_path, monkeypatch
 ):
-    fit = Perceptron.fit  # one simulated flight is learnt in far fewer steps than real footage
-    monkeypatch.setattr(Perceptron, "fit", lambda *args, **options: fit(*args, **options | {"steps": 400}))
+    limit_steps(monkeypatch, 400)
     steps = []
     settings = ConfirmerSettings(cascade_samples=100, first_samples=600, mined_samples=200)
     clip = write_clip(flight_images, flight.truth.replace(moving=1))
@@ -40,8 +48,7 @@ def test_the_bundled_model_is_small_and_names_its_data():
 
 
 def test_unrelated_stills_train_the_search_for_parked_vehicles(tmp_path, monkeypatch):
-    fit = Perceptron.fit
-    monkeypatch.setattr(Perceptron, "fit", lambda *args, **options: fit(*args, **options | {"steps": 200}))
+    limit_steps(monkeypatch, 200)
     for seed in range(8):
         size = (400 + 40 * (seed % 2), 300)
         flight = Flight(seed=seed, frames=1, size=size, vehicle_length=24)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from kernelsight.aerial.model import BUNDLED
+from kernelsight.io.model_file import read_model_file, write_model_file
 from kernelsight.jobs.demo import JUNCTION_FRAMES
 
 
@@ -58,6 +59,16 @@ def test_bad_paths_get_a_message(command, write_clip, flight_images, tmp_path):
     assert "is cut" in command("detect", "aerial", write_clip(flight_images), "-o", out, "--model", cut)[1]
     assert "already exists" in command("train", "aerial", tmp_path / "clip", "-o", cut)[1]
     assert not out.exists()
+
+
+def test_a_model_with_too_few_haar_features_is_refused(command, write_clip, flight_images, tmp_path):
+    state = read_model_file(BUNDLED, "aerial")
+    haar = state["moving"]["finder"]["confirmer"]["haar"]
+    haar["features"] = haar["features"][:-3]
+    write_model_file(tmp_path / "short", "aerial", state)
+    arguments = write_clip(flight_images), "-o", tmp_path / "out", "--model", tmp_path / "short"
+    code, text = command("detect", "aerial", *arguments)
+    assert code == 2 and "model is damaged" in text
 
 
 def test_demo(command, tmp_path):

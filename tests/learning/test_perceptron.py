@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelsight.learning.perceptron import Perceptron, gradient
+from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.perceptron_training import fit_perceptron, gradient
 
 
 def test_gradient_matches_finite_differences():
@@ -30,6 +31,6 @@ def test_learns_a_class_and_a_value_from_unscaled_inputs():
     plain = random.uniform(-1, 1, (4000, 2))
     X, inside = (100 * plain + 500).astype(np.float32), plain.prod(1) > 0
     targets = np.column_stack([inside, np.where(inside, plain[:, 0], np.nan)])
-    output = Perceptron.fit(X, targets, (32, 16), random, n_logistic=1)(X)
+    output = fit_perceptron(X, targets, (32, 16), random, n_logistic=1)(X)
     assert ((output[:, 0] > 0) == inside).mean() > 0.95
     assert np.abs(output[inside, 1] - plain[inside, 0]).mean() < 0.1

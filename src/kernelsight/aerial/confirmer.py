@@ -9,6 +9,7 @@ import numpy as np
 from kernelsight.aerial.evidence import hog
 from kernelsight.aerial.kernel_sum import KernelSum
 from kernelsight.aerial.poses import PATCH_SHAPE
+from kernelsight.errors import InputError
 from kernelsight.features.haar_pool import all_fit
 from kernelsight.features.haar_values import haar_values
 from kernelsight.learning.rbf_machine import RBFMachine
@@ -42,7 +43,10 @@ class Confirmer:
     gmkl: State
 
     def decide(self, patches: np.ndarray, context: np.ndarray) -> np.ndarray:
-        return self._decision(_describe(self.haar, patches, context))
+        values = _describe(self.haar, patches, context)
+        if values.shape[1] != len(self.mean):
+            raise InputError("The model is damaged: its features do not fit its classifier. Train it again.")
+        return self._decision(values)
 
     @cached_property
     def machine(self) -> RBFMachine:

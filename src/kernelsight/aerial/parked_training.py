@@ -18,6 +18,7 @@ from kernelsight.features.haar import Haar
 from kernelsight.features.haar_pool import SHAPES
 from kernelsight.learning.cascade import CascadeClassifier
 from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.perceptron_training import fit_perceptron
 from kernelsight.progress import Progress, part_of
 
 _SCANNED_SCENES = 60
@@ -133,7 +134,7 @@ def _fit_stepper(
         if len(poses):
             rows.append(looks(example.scene, half_turns(poses, random)))
             targets.append(np.tile([0.0, *[np.nan] * 6], (len(poses), 1)))
-    return Perceptron.fit(np.vstack(rows), np.vstack(targets), (192, 64), random, n_logistic=1, steps=4000)
+    return fit_perceptron(np.vstack(rows), np.vstack(targets), (192, 64), random, n_logistic=1, steps=4000)
 
 
 def _label_survivors(

@@ -10,6 +10,7 @@ from kernelsight.aerial.evidence import close_look, glimpse, sketch, unrest
 from kernelsight.aerial.examples import Example
 from kernelsight.aerial.poses import corrected, corrections, distinct, stepped
 from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.perceptron_training import fit_perceptron
 from kernelsight.learning.rounded_perceptron import RoundedPerceptron
 from kernelsight.state import State
 
@@ -103,7 +104,7 @@ def _fit_sieve(examples: Sequence[Example], random: np.random.Generator) -> Perc
         turns = np.outer(random.integers(0, 4, chosen.sum()), [0, 0, np.pi / 2, 0, 0])
         rows.append(sketch(example.scene, poses[chosen] + turns))
         labels.append(on_moving[chosen])
-    return Perceptron.fit(
+    return fit_perceptron(
         np.vstack(rows), np.concatenate(labels)[:, None], (48, 16), random, n_logistic=1, steps=1500
     )
 
@@ -124,7 +125,7 @@ def _fit_gate(examples: Sequence[Example], random: np.random.Generator, coarse: 
         rows.append(glimpse(example.scene, half_turns(poses[chosen], random), coarse))
         labels.append(on_moving[chosen])
     targets = np.concatenate(labels)[:, None]
-    return Perceptron.fit(np.vstack(rows), targets, (96, 32), random, n_logistic=1, steps=2000)
+    return fit_perceptron(np.vstack(rows), targets, (96, 32), random, n_logistic=1, steps=2000)
 
 
 def _fit_stepper(examples: Sequence[Example], random: np.random.Generator, thrift: int) -> Perceptron:
@@ -147,4 +148,4 @@ def _fit_stepper(examples: Sequence[Example], random: np.random.Generator, thrif
         rows.append(close_look(example.scene, poses))
         targets.append(np.clip(corrections(poses, example.vehicles[example.nearest(poses)[0]]), -2.5, 2.5))
     hidden = (192 // thrift, 64)
-    return Perceptron.fit(np.vstack(rows), np.vstack(targets), hidden, random, steps=4000 // thrift)
+    return fit_perceptron(np.vstack(rows), np.vstack(targets), hidden, random, steps=4000 // thrift)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from kernelsight.features.channels import WINDOW_VALUES, mirrored, without_motion
-from kernelsight.learning.perceptron import Perceptron, Trainer
+from kernelsight.learning.perceptron import Perceptron
+from kernelsight.learning.perceptron_training import Trainer
 from kernelsight.state import State
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.lessons import Lesson

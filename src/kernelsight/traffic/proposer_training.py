@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from kernelsight.features.channels import BOX_PX, WINDOW_VALUES
-from kernelsight.learning.perceptron import Course
+from kernelsight.learning.perceptron_training import Course
 from kernelsight.progress import Progress
 from kernelsight.traffic import boxes as xyxy
 from kernelsight.traffic.proposer import HIDDEN, Proposer, refiner_targets, scanner_targets, windows_near
