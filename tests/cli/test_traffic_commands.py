@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,13 @@ from kernelsight.traffic.model import BUNDLED
 JUNCTION = Junction(frames=100, size=(480, 360), light="night")
 
 
+def pictures(frames):
+    return [np.ascontiguousarray(frame.read()[:, :, ::-1]) for frame in frames]
+
+
 @pytest.fixture(scope="module")
 def images():
-    return [np.ascontiguousarray(frame.read()[:, :, ::-1]) for frame in JUNCTION]
+    return pictures(islice(JUNCTION, 20))
 
 
 @pytest.fixture
@@ -33,20 +38,30 @@ def test_min_score_only_adds_rows(detect, write_clip, images, tmp_path):
     assert json.loads((tmp_path / "out/run.json").read_text())["scene"] == "traffic"
 
 
-def test_a_saved_model_helps_on_the_next_recording(command, detect, write_clip, images, tmp_path):
-    saved, truth = tmp_path / "camera.safetensors", JUNCTION.truth[JUNCTION.truth.frame >= 88]
-    assert detect(write_clip(images[:80]), "--save-model", saved)[0] == 0
-    later = write_clip(images[88:], truth.replace(frame=truth.frame - 88), "later")
-
-    def figures(out, *options):
-        assert detect(later, "--min-score", 0.01, *options, out=out)[0] == 0
+def test_a_saved_model_helps_on_the_next_recording(command, detect, write_clip, tmp_path):
+    def figures(clip, out, *options):
+        assert detect(clip, "--min-score", 0.01, *options, out=out)[0] == 0
         every_frame = ["--first-frame", 0, "--frame-step", 1]
-        return json.loads(
-            command("evaluate", tmp_path / out, later, *every_frame, "--json")[1].splitlines()[0]
+        found = json.loads(
+            command("evaluate", tmp_path / out, clip, *every_frame, "--json")[1].splitlines()[0]
         )
+        return np.array([found["f1"], found["ap"]])
 
-    warm, cold = figures("warm", "--model", saved), figures("cold")
-    assert warm["f1"] > cold["f1"] + 0.03 and warm["ap"] > cold["ap"]
+    def gains(seed):
+        night, saved = (
+            Junction(seed=seed, frames=100, size=(480, 360), light="night"),
+            tmp_path / f"{seed}.st",
+        )
+        images, truth = pictures(night), night.truth[night.truth.frame >= 88]
+        assert (
+            detect(write_clip(images[:80], name=f"first{seed}"), "--save-model", saved, out=f"{seed}")[0] == 0
+        )
+        later = write_clip(images[88:], truth.replace(frame=truth.frame - 88), f"later{seed}")
+        return figures(later, f"warm{seed}", "--model", saved) - figures(later, f"cold{seed}")
+
+    # On twelve frames of one clip, the gain swings by more than the bound.
+    f1, ap = np.mean([gains(seed) for seed in range(3)], axis=0)
+    assert f1 > 0.03 and ap > 0
 
 
 def test_an_unreadable_frame_is_named_and_the_rest_is_kept(detect, write_clip, images, tmp_path):

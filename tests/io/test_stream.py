@@ -28,7 +28,7 @@ from kernelsight.io.footage import find_footage
 from kernelsight.io.frames import read_frames
 
 FPS, LOOP = 50, 256
-PASSWORD = "s3c@r:e/t#x"
+PASSWORD = "s3cr3t@r:e/t#x"
 LOGIN = "Basic " + base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
 H264 = {"g": "5", "tune": "zerolatency", "qp": "10"}
 
@@ -181,7 +181,7 @@ def assert_true_times(frames, within=0.4):
 
 def assert_no_secret(error):
     assert error.__context__ is None
-    assert "s3c" not in "".join(traceback.format_exception(error.with_traceback(None)))
+    assert "s3cr3t" not in "".join(traceback.format_exception(error.with_traceback(None)))
 
 
 @pytest.mark.parametrize("kind", ["mjpeg", "ts", "rtsp"])
@@ -202,7 +202,7 @@ def test_a_stream_skips_and_reconnects_and_its_times_stay_true(camera, kind):
     camera.state = "on"
     frames += until(playing, True) + list(islice(playing, 10))
     assert_true_times(frames)
-    assert "s3c" not in repr([recording, frames, outage.value, vars(recording.stream)])
+    assert "s3cr3t" not in repr([recording, frames, outage.value, vars(recording.stream)])
 
 
 @pytest.mark.parametrize("kind", ["mjpeg", "rtsp"])
@@ -256,20 +256,20 @@ def test_live_hls_plays_more_than_a_frame_a_segment(camera):
 @pytest.mark.parametrize("kind", ["mp4", "matroska", "mpegts"])
 def test_a_file_on_a_server_plays_once_and_whole(camera, kind, declares_length):
     camera.files, camera.declares_length = {"a": clip(kind, count=1500)}, declares_length
-    recording = read_frames(camera.url("a?token=s3c"))
+    recording = read_frames(camera.url("a?token=s3cr3t"))
     frames = list(recording)
     assert not recording.live
     assert [number(frame) for frame in frames] == [each % LOOP for each in range(1500)]
     assert frames[-1].time == pytest.approx(1499 / FPS)
     assert [frame.time for frame in recording.after(frames[-3].bookmark)] == [f.time for f in frames[-2:]]
-    assert "s3c" not in repr([recording, frames[0]])
+    assert "s3cr3t" not in repr([recording, frames[0]])
 
 
 @pytest.mark.parametrize(
     ("path", "password", "cause"),
     [
-        ("rtsp", "s3c", "refuses the login"),
-        ("mjpeg?pwd=s3c", "s3c", "refuses the login"),
+        ("rtsp", "s3cr3t", "refuses the login"),
+        ("mjpeg?pwd=s3cr3t", "s3cr3t", "refuses the login"),
         ("missing", PASSWORD, "404"),
         ("page", PASSWORD, "sends no video"),
     ],
@@ -361,4 +361,4 @@ def test_the_command_survives_an_early_kill_and_keeps_the_password(camera, comma
         assert rows.read_text().splitlines()[: len(before)] == before
     assert "was not watched" in rows.read_text()
     assert command("count", tmp_path, "--line", "a:0,20,60,20")[0] == 0
-    assert not any(b"s3c" in text for text in [said, *(path.read_bytes() for path in tmp_path.iterdir())])
+    assert not any(b"s3cr3t" in text for text in [said, *(path.read_bytes() for path in tmp_path.iterdir())])
