@@ -6,6 +6,7 @@ from kernelsight import AerialDetector, AerialModel, InputError, InputWarning, e
 from kernelsight.aerial.confirmer import ConfirmerSettings
 from kernelsight.aerial.model import BUNDLED
 from kernelsight.analysis.evaluation import AERIAL
+from kernelsight.io.clips import Clip
 from kernelsight.learning.perceptron_training import fit_perceptron
 from kernelsight.simulation.flight import Flight
 
@@ -60,3 +61,10 @@ def test_unrelated_stills_train_the_search_for_parked_vehicles(tmp_path, monkeyp
         model = train_aerial(tmp_path, settings=settings)
     assert model.card["validation"][-1]["f1"] > 0.6
     assert model.moving.calibration == AerialModel.load().moving.calibration
+
+
+def test_a_short_plain_clip_gives_enough_false_alarms_to_learn_from(monkeypatch):
+    limit_steps(monkeypatch, 1500)
+    flight = Flight(4, 8, (480, 360), 24)
+    model = train_aerial(Clip("flight", flight, flight.truth), settings=ConfirmerSettings(100, 600, 200))
+    assert model.card["validation"][-1]["f1"] > 0.8

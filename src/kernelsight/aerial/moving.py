@@ -20,6 +20,8 @@ _CANDIDATES_AT_ONCE, _POSES_AT_ONCE = 4096, 256
 _LEADS_APART = 0.7  # of a length and a width
 _SURE, _STANDING = 0.5, -np.inf  # decisions
 _GATE_WEIGHT = 0.2
+# Of the candidates, in training. The second is for clips so short or plain that few false alarms remain.
+_WAIVED_SHARES, _ENOUGH_FALSE_ALARMS = (0.03, 1.0), 100
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class MovingFinder:
         progress("learning to centre candidates", 0)
         proposer = Proposer.fit(examples, random, coarse)
         progress("cutting candidates", 0.3)
-        patches, context, is_vehicle = _label_proposals(proposer, examples, random)
+        for waived_share in _WAIVED_SHARES:
+            patches, context, is_vehicle = _label_proposals(proposer, examples, waived_share, random)
+            if (~is_vehicle).sum() >= _ENOUGH_FALSE_ALARMS:
+                break
         require(is_vehicle.sum(), "candidates on labelled vehicles", "Check that the boxes fit the frames")
         require((~is_vehicle).sum(), "candidates off the vehicles", "Add clips with more varied ground")
         progress = part_of(progress, "", 0.4, 1)
@@ -89,7 +94,7 @@ class MovingFinder:
 
 
 def _label_proposals(
-    proposer: Proposer, examples: Sequence[Example], random: np.random.Generator
+    proposer: Proposer, examples: Sequence[Example], waived_share: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The confirmer learns from the very poses that the stages before it make."""
     coarse = proposer.coarse
@@ -97,7 +102,7 @@ def _label_proposals(
     patches, contexts, labels = [], [], []
     for example in examples:
         # The gate knows these scenes, so it would pass fewer false alarms than it will on new ones.
-        waived = random.random(len(example.candidates)) < 0.03
+        waived = random.random(len(example.candidates)) < waived_share
         poses = proposer.centre(example.scene, *proposer.sift(example.scene, example.candidates, waived))
         vehicle, distance = example.nearest(poses)
         positive = (distance < near) & example.is_aligned(poses, vehicle, degrees)

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -41,6 +40,8 @@ class WordPyramid(PyramidDescriptor):
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Learn the words by k-means on the principal components of a sample of the crops' points."""
+        from sklearn.cluster import KMeans  # slow to import, and detection does without it
+
         check_counts(n_words=self.n_words)
         crops, random = check_crops(X), check_random_state(self.random_state)
         if len(crops) * POINTS**2 < self.n_words:
