@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from kernelsight.lanes import CACHE_LINE, prefetch
 
 # Queries taken together, so that one column's table is read from memory once for them all.
-_QUERY_TILE = 4096
+_QUERY_TILE = 16384
 # Columns that are tested at once, one for each bit of a word.
 _RUN = 64
 # Runs whose part of the table stays in the L2 cache while all the queries pass by.
